@@ -1,0 +1,1 @@
+"""Frozen definitions shared by every other package."""
