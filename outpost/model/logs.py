@@ -1,0 +1,194 @@
+"""Logs on stderr: readable on a terminal, JSON otherwise, and never with a URL's password."""
+
+import json
+import logging
+import os
+import select
+import sys
+import time
+from collections.abc import Callable
+from datetime import date
+from functools import lru_cache
+from typing import Any
+
+import structlog
+from structlog.contextvars import merge_contextvars
+from structlog.processors import StackInfoRenderer, format_exc_info
+from structlog.typing import EventDict, Processor
+
+from outpost.model.errors import InvalidInput
+from outpost.model.passwords import hide_passwords
+
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+_FORMATS = ("auto", "console", "json")
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+
+
+def configure_logging(level: str = "info", format: str = "auto") -> None:
+    """Send structlog's and the standard library's records to stderr. It may be called again."""
+    level, format = level.lower(), format.lower()
+    for name, value, choices in (("level", level, _LEVELS), ("format", format, _FORMATS)):
+        if value not in choices:
+            raise InvalidInput(f'log {name} "{value}" is not one of {", ".join(choices)}')
+    terminal = sys.stderr is not None and sys.stderr.isatty()
+    if format == "json" or (format == "auto" and not terminal):
+        render: Processor = _render_json
+    else:
+        render = _console_renderer(colors=terminal and not os.environ.get("NO_COLOR"))
+    threshold = logging.getLevelNamesMapping()[level.upper()]
+
+    # A cached logger keeps its class and its list of processors, so both are changed in place.
+    _Logger.__bases__ = (structlog.make_filtering_bound_logger(threshold),)
+    _processors[:] = [render]
+    structlog.configure(
+        processors=_processors,
+        wrapper_class=_Logger,
+        context_class=dict,
+        logger_factory=lambda *names: _Stderr,
+        cache_logger_on_first_use=True,
+    )
+
+    root = logging.getLogger()
+    for handler in list(root.handlers):
+        # What basicConfig installed would repeat each line, with its passwords.
+        if isinstance(handler, _StandardRecords) or (
+            type(handler) is logging.StreamHandler and handler.stream in (sys.stderr, sys.stdout)
+        ):
+            root.removeHandler(handler)
+    root.addHandler(_StandardRecords(render, threshold))
+    root.setLevel(threshold)
+    logging.captureWarnings(True)
+
+
+class _Logger(structlog.BoundLoggerBase):
+    pass
+
+
+_processors: list[Processor] = []
+
+
+def _write(line: str) -> None:
+    """One system call a line, and no lock, so it is safe in a signal handler and after a fork."""
+    try:
+        if sys.stderr is not sys.__stderr__:
+            sys.stderr.write(line + "\n")
+            return
+        data = (line + "\n").encode(errors="backslashreplace")
+        while data:
+            try:
+                data = data[os.write(2, data) :]
+            except BlockingIOError:
+                select.select([], [2], [])
+    except (OSError, ValueError):
+        pass  # A closed log must not fail a job.
+
+
+class _Stderr:
+    debug = info = warning = warn = error = critical = fatal = msg = staticmethod(_write)
+    exception = staticmethod(_write)
+
+
+class _StandardRecords(logging.Handler):
+    def __init__(self, render: Processor, level: int) -> None:
+        super().__init__(level)
+        self._render = render
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            message = record.getMessage()
+        except Exception:
+            # The standard report of a bad format string would print its arguments unredacted.
+            message = f"{record.msg} % {_repr(record.args)}"
+        event = {name: value for name, value in vars(record).items() if name not in _RECORD_FIELDS}
+        event |= {"event": message, "logger": record.name}
+        if record.exc_info:
+            event["exc_info"] = record.exc_info
+        if record.stack_info:
+            event["stack"] = record.stack_info
+        _write(str(self._render(None, record.levelname.lower(), event)))
+
+
+_render_stack = StackInfoRenderer(additional_ignores=[__name__])
+
+
+@lru_cache(maxsize=1)
+def _timestamp(milliseconds: int) -> str:
+    seconds, fraction = divmod(milliseconds, 1000)
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{fraction:03}Z", time.gmtime(seconds))
+
+
+def _complete(level: str, event: EventDict) -> EventDict:
+    event["level"] = level
+    event["timestamp"] = _timestamp(time.time_ns() // 1_000_000)
+    merge_contextvars(None, level, event)
+    if "exc_info" in event:
+        format_exc_info(None, level, event)
+    if "stack_info" in event:
+        _render_stack(None, level, event)
+    return event
+
+
+def _repr(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, date):
+        return value.isoformat()
+    return str(value) if isinstance(value, os.PathLike) else _repr(value)
+
+
+_encode: Callable[[Any], str] = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, default=_as_text
+).encode
+
+
+def _render_json(logger: object, level: str, event: EventDict) -> str:
+    try:
+        line = _encode(_complete(level, event))
+    except (TypeError, ValueError, RecursionError):
+        line = _encode({str(name): _encodable(value) for name, value in event.items()})
+    if "://" in line:
+        # String by string, so that no match runs over a quote and breaks the JSON.
+        line = _encode(_without_passwords(json.loads(line)))
+    return line
+
+
+def _encodable(value: object) -> object:
+    try:
+        _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        return _repr(value)
+    return value
+
+
+def _without_passwords(value: object) -> object:
+    if isinstance(value, dict):
+        return {hide_passwords(name): _without_passwords(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_without_passwords(each) for each in value]
+    return hide_passwords(value) if isinstance(value, str) else value
+
+
+# A job's text must not move the cursor or recolour the operator's terminal.
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+
+
+def _console_renderer(colors: bool) -> Processor:
+    # Tracebacks arrive as text: rich's would show local variables.
+    console = structlog.dev.ConsoleRenderer(
+        colors=colors, sort_keys=False, exception_formatter=structlog.dev.plain_traceback
+    )
+
+    def render(logger: object, level: str, event: EventDict) -> str:
+        shown = {}
+        for name, value in _complete(level, event).items():
+            text = hide_passwords(value if isinstance(value, str) else _as_text(value))
+            text = text.translate(_CONTROLS)
+            shown[name] = text if name in ("exception", "stack") else text.replace("\n", "\\n")
+        return console(None, level, shown)
+
+    return render
