@@ -29,7 +29,10 @@ def _parse_phrase(phrase: str) -> tuple[str, PhraseDays, tuple[int, ...]]:
     with located(phrase):
         text, times = split_times(normalize(phrase))
         days = parse_days(text)
-    return f"{days.text} at {spell_times(times)}", days, times
+    canonical = f"{days.text} at {spell_times(times)}"
+    # What is stored has to pass the same limit when it is read back.
+    require_text(canonical, "phrase, written in full,")
+    return canonical, days, times
 
 
 class Calendar(WallClockTrigger):
@@ -75,9 +78,11 @@ class EveryDays(WallClockTrigger):
             raise TriggerError(f"start {start!r} is not a date: give a local date, with no time")
         require_text(at, "at")
         times = parse_times(normalize(at))
+        at = spell_times(times)
+        require_text(at, "at, written in full,")
         super().__init__(DayCycle(start.toordinal(), days), _bits(times), time_zone, "shift")
         initialize(self, "days", days)
-        initialize(self, "at", spell_times(times))
+        initialize(self, "at", at)
         initialize(self, "start", start)
 
     def describe(self) -> str:

@@ -2,7 +2,17 @@
 
 from outpost.triggers.cron_fields import DAY, HOUR, MINUTE, MONTH, WEEKDAY, Values, step_of
 from outpost.triggers.cron_rule import CronDays, CronRule
-from outpost.triggers.english import MONTHS, clock, ordinal, runs, series, spans, weekday_spans
+from outpost.triggers.days import LONGEST_MONTHS
+from outpost.triggers.english import (
+    MONTHS,
+    clock,
+    on_weekdays,
+    ordinal,
+    runs,
+    series,
+    spans,
+    weekday_names,
+)
 
 _MOST_TIMES_LISTED = 6
 
@@ -49,24 +59,28 @@ def _times(minutes: Values, hours: Values) -> str:
 
 def _dates(dates: CronDays) -> str:
     all_months = len(dates.months) == MONTH.size
-    months = spans(dates.months, lambda month: MONTHS[month - 1])
+    months = series(MONTHS[month - 1] for month in dates.months)
     in_months = "" if all_months else f" in {months}"
-    weekdays = weekday_spans(dates.weekdays)
-    if len(dates.days) == DAY.size:
-        if len(dates.weekdays) < WEEKDAY.size:
-            return f"on {weekdays}{in_months}"
+    weekdays = on_weekdays(dates.weekdays) + in_months
+    any_weekday = len(dates.weekdays) == WEEKDAY.size
+    if len(dates.days) == DAY.size and any_weekday:
         return "" if all_months else f"every day{in_months}"
+    no_date_exists = all(dates.days[0] > LONGEST_MONTHS[month - 1] for month in dates.months)
+    if len(dates.days) == DAY.size or no_date_exists:
+        return weekdays
     days = f"on {_days_of_month(dates.days)} of {'every month' if all_months else months}"
+    if all_months and dates.days[0] > 28:
+        days += " that has one"
     if dates.either:
-        return f"{days}, and also on every {weekdays}{in_months}"
-    if len(dates.weekdays) < WEEKDAY.size:
-        return f"{days}, but only if it is a {weekday_spans(dates.weekdays, 'or')}"
-    return days
+        return f"{days}, and also {weekdays}"
+    if any_weekday:
+        return days
+    return f"{days}, but only when that is a {series(weekday_names(dates.weekdays), 'or')}"
 
 
 def _days_of_month(days: Values) -> str:
     if days == tuple(range(1, 32, 2)):
-        return "odd-numbered days"
+        return "each odd-numbered day"
     if days == tuple(range(2, 32, 2)):
-        return "even-numbered days"
+        return "each even-numbered day"
     return f"the {spans(days, ordinal)}"

@@ -15,6 +15,7 @@ _CYCLE_DAYS = 146_097
 _STARTS = [date(year, 1, 1).toordinal() for year in range(1, 402)]
 _KINDS = [7 * (_STARTS[i + 1] - _STARTS[i] - 365) + _STARTS[i] % 7 for i in range(400)]
 _EVERY_SEVENTH_BIT = sum(1 << day for day in range(0, 378, 7))
+_ALL_WEEKDAYS = range(7)
 
 
 class Days(Protocol):
@@ -41,7 +42,7 @@ class YearPattern:
     def __init__(
         self,
         dates: Iterable[tuple[int, int]],
-        weekdays: Iterable[int] = range(7),
+        weekdays: Iterable[int] = _ALL_WEEKDAYS,
         *,
         or_weekdays_in: Iterable[int] | None = None,
         clamp: bool = False,

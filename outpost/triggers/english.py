@@ -42,18 +42,20 @@ def runs(values: Sequence[int], shortest: int = 3) -> list[tuple[int, int]]:
     return pairs
 
 
-def spans(values: Sequence[int], name: Callable[[int], str], conjunction: str = "and") -> str:
+def spans(values: Sequence[int], name: Callable[[int], str]) -> str:
     """Such as "1 to 5, 9 and 12"."""
     return series(
-        (
-            name(low) if low == high else f"{name(low)} to {name(high)}"
-            for low, high in runs(values)
-        ),
-        conjunction,
+        name(low) if low == high else f"{name(low)} to {name(high)}" for low, high in runs(values)
     )
 
 
-def weekday_spans(weekdays: Iterable[int], conjunction: str = "and") -> str:
-    """Such as "Friday to Sunday": the week is read from Monday."""
-    from_monday = sorted(weekday or 7 for weekday in weekdays)
-    return spans(from_monday, lambda weekday: WEEKDAYS[weekday % 7], conjunction)
+def weekday_names(weekdays: Iterable[int]) -> list[str]:
+    """The names of cron's weekday numbers, with Sunday last."""
+    return [WEEKDAYS[weekday] for weekday in sorted(weekdays, key=lambda weekday: weekday or 7)]
+
+
+def on_weekdays(weekdays: Iterable[int]) -> str:
+    names = weekday_names(weekdays)
+    if names == list(WEEKDAYS[1:6]):
+        return "on weekdays"
+    return "on " + series(f"{name}s" for name in names)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from outpost.triggers.days import LONGEST_MONTHS, YearPattern
-from outpost.triggers.english import MONTHS, WEEKDAYS, clock, ordinal, series, weekday_spans
+from outpost.triggers.english import MONTHS, WEEKDAYS, clock, on_weekdays, ordinal, series
 from outpost.triggers.trigger import TriggerError
 
 _PERIODS = {
@@ -130,7 +130,7 @@ def _weekly(text: str) -> PhraseDays:
     if len(weekdays) == 7:
         return PhraseDays("daily", "every day", pattern)
     names = ", ".join(WEEKDAYS[weekday][:3] for weekday in sorted(weekdays))
-    return PhraseDays(f"weekly on {names}", f"on {weekday_spans(weekdays)}", pattern)
+    return PhraseDays(f"weekly on {names}", on_weekdays(weekdays), pattern)
 
 
 def _day_of_month(text: str) -> int:

@@ -22,6 +22,7 @@ _MINUTE = timedelta(minutes=1)
 _ORIGIN = datetime.min.replace(tzinfo=UTC)
 # Labelled UTC so that subtracting the zone's offset gives the instant with no conversion.
 _TIMES_OF_DAY = [time(minute // 60, minute % 60, 0, 0, UTC) for minute in range(1440)]
+_SECOND_OCCURRENCES = [time_of_day.replace(fold=1) for time_of_day in _TIMES_OF_DAY]
 _combine = datetime.combine
 _date_of = date.fromordinal
 
@@ -48,7 +49,9 @@ def _reached(zone: ZoneInfo, instant: datetime, field: str) -> Position:
 
 
 def _reached_at_calendar_edge(zone: ZoneInfo, instant: datetime) -> Position:
-    elapsed = instant - _ORIGIN + (zone.utcoffset(instant) or timedelta(0))
+    # Slots are in UTC, so there are none outside its range, whatever the local date.
+    elapsed = min(max(instant - _ORIGIN, -_TICK), datetime.max - datetime.min)
+    elapsed += zone.utcoffset(instant) or timedelta(0)
     if elapsed.days < 0:
         return MINYEAR, 1, -1
     if elapsed.days >= LAST_DAY:
@@ -78,17 +81,11 @@ class WallClockTrigger(Trigger):
                 return None
             if found != day:
                 later, minute = times, -1
-            wall = _combine(_date_of(found), _TIMES_OF_DAY[minute + (later & -later).bit_length()])
-            try:
-                slot = _instant_showing(zone, wall)
-            except OverflowError:
-                return None
-            if slot is not None:
+            minute += 1 if later & 1 else (later & -later).bit_length()
+            slot, skipped = _instant_of(zone, found, minute)
+            if not skipped or slot is None or self.skipped_time == "shift":
                 return slot
-            gap_end = first_instant(zone, wall)
-            if self.skipped_time == "shift":
-                return gap_end
-            year, day, minute = _position(gap_end.astimezone(zone) - _TICK)
+            year, day, minute = _position(slot.astimezone(zone) - _TICK)
 
     def previous(self, at: datetime) -> datetime | None:
         zone, times = self.zone, self._times
@@ -100,17 +97,10 @@ class WallClockTrigger(Trigger):
                 return None
             if found != day:
                 earlier = times
-            wall = _combine(_date_of(found), _TIMES_OF_DAY[earlier.bit_length() - 1])
-            try:
-                slot = _instant_showing(zone, wall)
-            except OverflowError:
-                return None
-            if slot is not None:
+            slot, skipped = _instant_of(zone, found, earlier.bit_length() - 1)
+            if not skipped or slot is None or self.skipped_time == "shift":
                 return slot
-            gap_end = first_instant(zone, wall)
-            if self.skipped_time == "shift":
-                return gap_end
-            year, day, minute = _reached(zone, gap_end - _TICK, "at")
+            year, day, minute = _reached(zone, slot - _TICK, "at")
 
     def count(self, after: datetime, until: datetime) -> int:
         low, high = _reached(self.zone, after, "after"), _reached(self.zone, until, "until")
@@ -151,9 +141,17 @@ class WallClockTrigger(Trigger):
         return total - days.count(last, last) * (times >> last_minute + 1).bit_count()
 
 
-def _instant_showing(zone: ZoneInfo, wall: datetime) -> datetime | None:
-    """The first instant at which the zone's clocks show `wall`, or None if they jump over it."""
+def _instant_of(zone: ZoneInfo, day: int, minute: int) -> tuple[datetime | None, bool]:
+    """When clocks first reach that time (None past year 9999), and whether they jump over it."""
+    local_date = _date_of(day)
+    wall = _combine(local_date, _TIMES_OF_DAY[minute])
     offset = zone.utcoffset(wall)
-    assert offset is not None
-    instant = wall - offset
-    return instant if zone.utcoffset(instant.astimezone(zone)) == offset else None
+    other = zone.utcoffset(_combine(local_date, _SECOND_OCCURRENCES[minute]))
+    assert offset is not None and other is not None
+    # In a gap, fold=0 gives the offset from before the jump and fold=1 the larger one after it.
+    if other > offset:
+        return first_instant(zone, wall), True
+    try:
+        return wall - offset, False
+    except OverflowError:
+        return None, False
