@@ -30,23 +30,9 @@ def configure_logging(level: str = "info", format: str = "auto") -> None:
     for name, value, choices in (("level", level, _LEVELS), ("format", format, _FORMATS)):
         if value not in choices:
             raise InvalidInput(f'log {name} "{value}" is not one of {", ".join(choices)}')
-    terminal = sys.stderr is not None and sys.stderr.isatty()
-    if format == "json" or (format == "auto" and not terminal):
-        render: Processor = _render_json
-    else:
-        render = _console_renderer(colors=terminal and not os.environ.get("NO_COLOR"))
+    render = _renderer(format)
     threshold = logging.getLevelNamesMapping()[level.upper()]
-
-    # A cached logger keeps its class and its list of processors, so both are changed in place.
-    _Logger.__bases__ = (structlog.make_filtering_bound_logger(threshold),)
-    _processors[:] = [render]
-    structlog.configure(
-        processors=_processors,
-        wrapper_class=_Logger,
-        context_class=dict,
-        logger_factory=lambda *names: _Stderr,
-        cache_logger_on_first_use=True,
-    )
+    _configure_structlog(render, threshold)
 
     root = logging.getLogger()
     for handler in list(root.handlers):
@@ -58,6 +44,35 @@ def configure_logging(level: str = "info", format: str = "auto") -> None:
     root.addHandler(_StandardRecords(render, threshold))
     root.setLevel(threshold)
     logging.captureWarnings(True)
+
+
+def ensure_logging() -> None:
+    """For outpost inside an application: leave `logging`, and any structlog set-up, alone.
+
+    Unconfigured, structlog writes to stdout, and its tracebacks show local variables.
+    """
+    if not structlog.is_configured():
+        _configure_structlog(_renderer("auto"), logging.INFO)
+
+
+def _renderer(format: str) -> Processor:
+    terminal = sys.stderr is not None and sys.stderr.isatty()
+    if format == "json" or (format == "auto" and not terminal):
+        return _render_json
+    return _console_renderer(colors=terminal and not os.environ.get("NO_COLOR"))
+
+
+def _configure_structlog(render: Processor, threshold: int) -> None:
+    # A cached logger keeps its class and its list of processors, so both are changed in place.
+    _Logger.__bases__ = (structlog.make_filtering_bound_logger(threshold),)
+    _processors[:] = [render]
+    structlog.configure(
+        processors=_processors,
+        wrapper_class=_Logger,
+        context_class=dict,
+        logger_factory=lambda *names: _Stderr,
+        cache_logger_on_first_use=True,
+    )
 
 
 class _Logger(structlog.BoundLoggerBase):

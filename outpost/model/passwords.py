@@ -11,7 +11,7 @@ _OPTION_IN_URL = re.compile(_SECRET_OPTION + ".*", re.IGNORECASE | re.DOTALL)
 # Lengths are bounded so that a long line takes linear time.
 _CREDENTIALS_IN_TEXT = re.compile(
     r"""
-    (?P<kept>://[^\s:/\[]{0,256}:)
+    (?P<kept>://[^\s:/\[]{0,256}(?<!['"]):)
         (?: \S{0,2048}                           # a password may hold "@", so take the last one
           | (?!\d+\b) [^\n@]{1,128} (?:@\S{0,128})? )  # or spaces, unless this is only a port
         (?=@)
@@ -44,7 +44,7 @@ def redact(url: str) -> str:
     option = _OPTION_IN_URL.search(url)
     # An unescaped "&" may be part of a password, so nothing after such an option is shown.
     shown = url[: option.end(1)] + HIDDEN if option else url
-    if at < start:
+    if at < start or url.startswith("unix:///"):
         return shown
     user = re.match(r"[^:/?@]*:", url[start:at])
     if option and option.start() < at:

@@ -21,7 +21,8 @@ _SECRETS = {"redis_url", "admin_token", "read_token"}
 
 
 def _number(value: object) -> object:
-    if isinstance(value, bool):
+    # NaN passes every bound.
+    if isinstance(value, bool) or str(value).lower().lstrip("+-") == "nan":
         raise ValueError("it must be a number")
     return value
 
@@ -59,7 +60,7 @@ def find_pyproject() -> Path | None:
     """The nearest pyproject.toml, from the working directory upwards."""
     here = Path.cwd()
     files = (directory / "pyproject.toml" for directory in (here, *here.parents))
-    return next(filter(os.path.isfile, files), None)
+    return next((file for file in files if os.path.isfile(file)), None)
 
 
 def _default_home() -> Path:

@@ -31,7 +31,7 @@ _KEEPALIVE = {
 _ERROR_CODE = re.compile(
     r"(?:Command # \d+ \(.*\) of pipeline caused error: )?"
     r"(?:Transaction discarded because of: )?"
-    r"(?:Error running script \(call to \w+\): (?:@?user_script: ?\d+: )+)?"
+    r"(?:Error running script \(call to \w+\): )?(?:@?user_script: ?\d+: )*"
     r"-?([A-Z]+)\b",
     re.DOTALL,
 )
@@ -57,13 +57,13 @@ def open_redis(url: str) -> Redis[bytes]:
         verified = options.setdefault("ssl_cert_reqs", "required") != "none"
         options["ssl_check_hostname"] = verified and options.get("ssl_check_hostname", True)
     if target.service is not None:
-        return Redis(connection_pool=_sentinel_pool(target, options))
+        return Redis(connection_pool=_sentinel_pool(target, target.service, options))
     host, port = target.addresses[0]
     kind = _TlsConnection if target.tls else _TcpConnection
     return Redis(connection_pool=ConnectionPool(kind, host=host, port=port, **options))
 
 
-def _sentinel_pool(target: RedisUrl, options: dict[str, Any]) -> ConnectionPool:
+def _sentinel_pool(target: RedisUrl, service: str, options: dict[str, Any]) -> ConnectionPool:
     tls = options.pop("sentinel_ssl", target.tls)
     shared = ("socket_", "ssl_") if tls else ("socket_",)
     sentinel_options = {
@@ -74,7 +74,7 @@ def _sentinel_pool(target: RedisUrl, options: dict[str, Any]) -> ConnectionPool:
     }
     sentinels = Sentinel(target.addresses, sentinel_kwargs=sentinel_options)
     kind = _SentinelTlsConnection if target.tls else _SentinelConnection
-    return SentinelConnectionPool(target.service, sentinels, connection_class=kind, **options)
+    return SentinelConnectionPool(service, sentinels, connection_class=kind, **options)
 
 
 class _TcpConnection(Connection):
@@ -124,7 +124,7 @@ def _error_code(error: BaseException) -> str | None:
     # redis-py strips the codes for which it has a class.
     if isinstance(error, exceptions.ReadOnlyError):
         return "READONLY"
-    if isinstance(error, exceptions.OutOfMemoryError):
+    if isinstance(error, exceptions.OutOfMemoryError):  # type: ignore[attr-defined]
         return "OOM"
     match = _ERROR_CODE.match(str(error))
     return match[1] if match else None
@@ -181,6 +181,12 @@ def _remedy(error: exceptions.RedisError) -> str | None:
             "Use a host name that is in the server's certificate, and add "
             "?ssl_ca_certs=/path/ca.pem to the Redis URL if a private authority signed it"
         )
+    if "CERTIFICATE_REQUIRED" in text:
+        return "Add ssl_certfile and ssl_keyfile to the Redis URL: the server wants a certificate"
+    if "PEM lib" in text or "[X509" in text:
+        return "Check that the ssl_ files in the Redis URL are PEM, and that the key fits"
+    if isinstance(error, exceptions.InvalidResponse):
+        return "Check the host and port in the Redis URL: what answers there is not Redis"
     if "not allowed in cluster mode" in text:
         return _NO_CLUSTER
     if "DB index is out of range" in text:

@@ -74,9 +74,7 @@ class EmbeddedServer:
                     # Only the connection that we kept reaches ours.
                     self._process.stop()
             finally:
-                if self._shortcut is not None:
-                    shutil.rmtree(self._shortcut, ignore_errors=True)
-                self._forget()
+                self._release()
 
     def revive(self) -> bool:
         """Start the server again, at the same URL, if it died while members remain.
@@ -104,7 +102,7 @@ class EmbeddedServer:
                     return self._process.ensure_running()
                 finally:
                     if self._membership is None:
-                        self._process.detach()
+                        self._release()
 
     def __enter__(self) -> str:
         return self.join()
@@ -152,8 +150,6 @@ class EmbeddedServer:
 
     def _shorten_socket_path(self) -> None:
         """Reach a socket whose path is too long through a link in a private directory."""
-        if self._shortcut is None and not self._process.socket_path.parent.exists():
-            self._process.socket_path = self.directory / SOCKET_NAME  # from an ended membership
         if len(os.fsencode(self._process.socket_path)) > _LONGEST_SOCKET_PATH:
             # Not TMPDIR, which may be too long itself.
             self._shortcut = Path(tempfile.mkdtemp(prefix="outpost-", dir="/tmp"))
@@ -167,6 +163,11 @@ class EmbeddedServer:
                 raise PermissionError(f"{self._shortcut} belongs to another user")
             link.symlink_to(self.directory / SOCKET_NAME)
 
+    def _release(self) -> None:
+        if self._shortcut is not None:
+            shutil.rmtree(self._shortcut, ignore_errors=True)
+        self._forget()
+
     def _forget(self) -> None:
         """Close descriptors without unlocking, which in a forked child would act on the parent."""
         _members.discard(self)
@@ -175,6 +176,7 @@ class EmbeddedServer:
             self._membership.close()
         self._membership = None
         self._shortcut = None
+        self._process.socket_path = self.directory / SOCKET_NAME
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
