@@ -8,32 +8,29 @@ _SECRET_OPTION = r"([?&][\w.-]{0,40}(?:password|passwd|pass|pwd|secret|token)=)"
 _OPTION_IN_TEXT = re.compile(_SECRET_OPTION + r"(?:(?!&\w+=)\S)+", re.IGNORECASE)
 _OPTION_IN_URL = re.compile(_SECRET_OPTION + ".*", re.IGNORECASE | re.DOTALL)
 
-# Lengths are bounded so that a long line takes linear time.
-_CREDENTIALS_IN_TEXT = re.compile(
-    r"""
-    (?P<kept>://[^\s:/\[]{0,256}(?<!['"]):)
-        (?: \S{0,2048}                           # a password may hold "@", so take the last one
-          | (?!\d+\b) [^\n@]{1,128} (?:@\S{0,128})? )  # or spaces, unless this is only a port
-        (?=@)
-    | (?P<scheme>://) [^\s:/]{1,2048} (?=@)      # a lone name is often a token
-    """,
-    re.VERBOSE,
-)
-_WEB_PORT = re.compile(r"://[\w.-]+:\d+/")
+# A password may hold "@", so it runs to the last one of the word.
+_WORD_TO_LAST_AT = re.compile(r"(?<!\S)\S+(?=@)")
+# In http://web:8000/users/@me, the colon starts a port.
+_USER = re.compile(r"""://(?!(?:(?<=http://)|(?<=https://))[\w.-]+:\d+/)[^\s:/\[]*+(?<!['"]):""")
+_LONE_NAME = re.compile(r"://[^\s:/]+(?=@)")  # often a token
+_SPACED_PASSWORD = re.compile(r"(://[^\s:/\[]*+:)(?!\d+\b)[^\n@]{1,128}(?=@)")
 
 
 def hide_passwords(text: str) -> str:
-    """Hide the password of every URL in a piece of text."""
+    """Hide the password of every URL in a piece of text, in time linear in its length."""
     if "://" not in text:
         return text
     text = _OPTION_IN_TEXT.sub(rf"\1{HIDDEN}", text)
-    return _CREDENTIALS_IN_TEXT.sub(_hide_credentials, text) if "@" in text else text
+    if "@" not in text:
+        return text
+    text = _LONE_NAME.sub(f"://{HIDDEN}", text)
+    text = _SPACED_PASSWORD.sub(rf"\1{HIDDEN}", text)
+    return _WORD_TO_LAST_AT.sub(_hide_after_user, text)
 
 
-def _hide_credentials(match: re.Match[str]) -> str:
-    if match.string.endswith(("http", "https"), 0, match.start()) and _WEB_PORT.match(match[0]):
-        return match[0]  # The "@" is in a path, as in http://web:8000/users/@me.
-    return (match["kept"] or match["scheme"]) + HIDDEN
+def _hide_after_user(word: re.Match[str]) -> str:
+    user = _USER.search(word[0])
+    return word[0][: user.end()] + HIDDEN if user else word[0]
 
 
 def redact(url: str) -> str:

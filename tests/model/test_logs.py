@@ -122,6 +122,8 @@ def test_a_traceback_shows_no_local_variable(capsys, format):
         'rediss://app:x/"y\\#?@hunter2@localhost',
         "redis://:my hunter2@localhost",
         "redis://hunter2@localhost",
+        "http://localhost:8000/check?target=redis://:hunter2@localhost",
+        pytest.param("rediss://app:" + "hunter2" * 1000 + "@localhost", id="long-token"),
         "postgresql+psycopg://app:hunter2@localhost/db",
         "smtp://ops@example.com:hunter2@localhost",
         "unix:///run/redis.sock?db=1&password=a&hunter2",
