@@ -1,0 +1,149 @@
+"""One run of a local job: its script, then Codex, and the files that record them."""
+
+import json
+import shutil
+import signal
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from outpost.local.capture import clip
+from outpost.local.codex import codex_command, with_script_output
+from outpost.local.confinement import filtered_environment
+from outpost.local.directory import StoreDirectory
+from outpost.local.job import LocalJob
+from outpost.local.outputs import Outputs, read_meta, write_meta, write_text
+from outpost.local.process import Exit, run_command
+from outpost.local.redaction import redact
+from outpost.model.errors import OutpostError
+
+# Codex writes its answer here, so that output.md never holds it unredacted.
+_SCRATCH = "codex"
+
+
+class Ending(NamedTuple):
+    status: Literal["success", "skipped", "failed"]
+    reason: str | None
+    output: str = ""
+
+
+def execute(
+    job: LocalJob, directory: StoreDirectory, about: Mapping[str, object]
+) -> tuple[Ending, Path]:
+    """Run a claimed job. Whatever goes wrong in it becomes its output, and is redacted."""
+    outputs = Outputs(directory)
+    started = datetime.now(UTC)
+    folder = outputs.start_run(job.id, started)
+    meta = {"id": job.id, "name": job.name, **about, "status": "running"}
+    meta["startedAt"] = started.isoformat(timespec="milliseconds")
+    write_meta(folder, meta)
+    ending = Ending("failed", "the run was interrupted")
+    try:
+        ending = _run_steps(job, directory, folder, meta)
+    except Exception as error:
+        known = isinstance(error, OutpostError)
+        ending = Ending("failed", redact(str(error) if known else repr(error)))
+    finally:
+        outputs.prune(job.id)
+        _record(folder, meta, ending)
+    return ending, folder
+
+
+def record_abandoned(job: LocalJob, directory: StoreDirectory, reason: str) -> None:
+    """Close the folder of a run whose owner will never do so."""
+    for folder in Outputs(directory).runs(job.id)[-1:]:
+        if (meta := read_meta(folder)).get("status", "running") == "running":
+            _record(folder, meta, Ending("failed", reason))
+
+
+def _record(folder: Path, meta: Mapping[str, object], ending: Ending) -> None:
+    shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
+    text = ending.output
+    if ending.status != "success":
+        text = f"# {ending.status.capitalize()}\n\n{ending.reason}\n\n{text}".rstrip() + "\n"
+    write_text(folder, "output.md", clip(text, 1_000_000))
+    finished = datetime.now(UTC).isoformat(timespec="milliseconds")
+    write_meta(
+        folder, {**meta, "status": ending.status, "reason": ending.reason, "finishedAt": finished}
+    )
+
+
+def _run_steps(
+    job: LocalJob, directory: StoreDirectory, folder: Path, meta: dict[str, object]
+) -> Ending:
+    script = job.check(directory.scripts)
+    prompt = job.prompt
+    if script is not None:
+        cwd = job.cwd or directory.scripts
+        ran = run_command(script, cwd=cwd, env=filtered_environment(), timeout=job.script_timeout)
+        ending = _close_step("script", ran, job.script_timeout, folder, meta)
+        if ending.status == "success" and _says_not_to_wake(ran.stdout.last_line):
+            return Ending("skipped", 'the script printed {"wakeAgent": false}', ending.output)
+        if ending.status == "failed" or prompt is None:
+            return ending
+        if ending.output.strip():
+            prompt = with_script_output(prompt, ending.output)
+    assert prompt is not None
+    scratch = folder / _SCRATCH
+    scratch.mkdir(mode=0o700)
+    argv = codex_command(
+        prompt,
+        scratch / "output.md",
+        cwd=job.cwd,
+        model=job.model,
+        effort=job.effort,
+        inherit_user_config=job.inherit_user_config,
+    )
+    ran = run_command(
+        argv,
+        cwd=job.cwd or scratch,
+        env=filtered_environment("CODEX_HOME"),
+        timeout=job.codex_timeout,
+        answer_file=scratch / "output.md",
+    )
+    ending = _close_step("codex", ran, job.codex_timeout, folder, meta)
+    return ending if ending.status == "failed" else ending._replace(output=ran.answer.retained())
+
+
+def _close_step(
+    step: str, ran: Exit, timeout: float, folder: Path, meta: dict[str, object]
+) -> Ending:
+    stdout, stderr = ran.stdout.retained(), ran.stderr.retained()
+    write_text(folder, f"{step}.stdout", stdout)
+    write_text(folder, f"{step}.stderr", stderr)
+    meta[step] = {
+        "exitCode": ran.exit_code,
+        "timedOut": ran.ending == "timeout",
+        "stdoutBytes": ran.stdout.size,
+        "stderrBytes": ran.stderr.size,
+        "truncated": bool(ran.stdout.tail or ran.stderr.tail),
+        "backgroundProcessesEnded": ran.leftovers,
+    }
+    subject = "Codex" if step == "codex" else "the script"
+    if problem := _problem(ran, timeout):
+        streams = {"stdout": stdout, "stderr": stderr}
+        sections = (
+            f"## {name}\n\n{text.rstrip()}\n\n" for name, text in streams.items() if text.strip()
+        )
+        return Ending("failed", f"{subject} {problem}", "".join(sections))
+    note = f"{subject} left background processes running; outpost ended {ran.leftovers}"
+    return Ending("success", note if ran.leftovers else None, stdout)
+
+
+def _problem(ran: Exit, timeout: float) -> str | None:
+    if ran.ending == "timeout":
+        return f"timed out after {timeout:g} s"
+    if ran.ending == "stopped" or ran.exit_code is None:
+        return "was stopped by a signal"
+    if ran.exit_code < 0:
+        return f"was killed by signal {-ran.exit_code} ({signal.strsignal(-ran.exit_code)})"
+    return f"exited with status {ran.exit_code}" if ran.exit_code else None
+
+
+def _says_not_to_wake(line: str) -> bool:
+    try:
+        said = json.loads(line.removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(said, dict) and said.get("wakeAgent") is False

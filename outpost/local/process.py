@@ -1,0 +1,75 @@
+"""Running one command under the supervisor, with a timeout and bounded output."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from outpost.local.capture import READ_AT_EACH_END, Capture
+from outpost.model.errors import Refused
+
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
+
+
+class Exit(NamedTuple):
+    ending: Literal["exit", "timeout", "stopped"]
+    exit_code: int | None
+    leftovers: int  # Background processes that outlived the command, and were ended.
+    stdout: Capture
+    stderr: Capture
+    answer: Capture
+
+
+def run_command(
+    argv: Sequence[str],
+    *,
+    cwd: str | Path,
+    env: Mapping[str, str],
+    timeout: float,
+    answer_file: Path | None = None,
+) -> Exit:
+    """Return once the command and all its descendants have ended. No shell is involved."""
+    request = {
+        "argv": list(argv),
+        "cwd": str(cwd),
+        "env": dict(env),
+        "timeout": timeout,
+        "keep": READ_AT_EACH_END,
+        "answer_file": str(answer_file or ""),
+        "parent": os.getpid(),
+    }
+    # Its own session keeps a signal to the tick's process group from reaching it.
+    with subprocess.Popen(
+        [sys.executable, "-P", _SUPERVISOR],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as supervisor:
+        assert supervisor.stdin and supervisor.stdout
+        try:
+            supervisor.stdin.write(json.dumps(request).encode() + b"\n")
+            supervisor.stdin.flush()
+            start = json.loads(supervisor.stdout.readline() or "{}")
+            report = supervisor.stdout.readline()
+        finally:
+            # Also on Ctrl+C: the claim must not end before the tree has.
+            supervisor.stdin.close()
+            supervisor.stdout.close()
+            supervisor.wait()
+    if "error" in start:
+        raise Refused(f"{argv[0]} could not be started: {start['error']}")
+    if not report.endswith(b"\n"):
+        if "pid" in start:
+            with suppress(OSError):
+                os.killpg(start["pid"], signal.SIGKILL)
+        raise Refused(
+            f"the process that watched {argv[0]} ended with status {supervisor.returncode}"
+        )
+    result = json.loads(report)
+    streams = (Capture(*result[name]) for name in ("stdout", "stderr", "answer"))
+    return Exit(result["ending"], result["exit_code"], result["leftovers"], *streams)

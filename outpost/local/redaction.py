@@ -1,0 +1,41 @@
+"""Removing secrets from what a script or Codex printed, before it is stored or shown."""
+
+import re
+
+from outpost.local.credentials import BEARER_VALUE, KEY_HEADER, TOKEN
+from outpost.model.passwords import hide_passwords
+
+REDACTED = "[REDACTED]"
+WITHHELD = "[output withheld: redaction failed]\n"
+
+_SECRET_NAME = (
+    r"(?:passw(?:or)?d|passphrase|secret|token|credentials?"
+    r"|(?:api|access|secret|private)[_ -]?key)"
+)
+# Inside a JSON string, such as an event from Codex, quotes and newlines are escaped.
+_QUOTE = r"(?:\\{0,3}[\"'])?"
+_ASSIGNED = rf"{_QUOTE}[ \t]{{0,9}}(?:=>|[:=])[ \t]{{0,40}}"
+
+# What the group "kept" matches stays, and the rest of the match goes.
+_RULES = (
+    # A key that never ends takes the rest of the text with it.
+    rf"(?s)(?P<kept>)(?:-----|---- )?{KEY_HEADER}.*?"
+    r"(?:END[A-Z0-9 ]{0,40} PRIVATE KEY(?: BLOCK)? ?-*|Private-MAC: \w+|\Z)",
+    rf"(?i)(?P<kept>(?:authorization|cookie){_ASSIGNED}{_QUOTE})[^\r\n\"'\\]+",
+    rf"(?i)(?P<kept>bearer[ \t]{{1,9}}){BEARER_VALUE}",
+    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}\\{{1,3}}\")[^\r\n\"\\]+",
+    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}(?P<quote>[\"']))(?:\\.|(?!(?P=quote))[^\r\n])++",
+    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}|--{_SECRET_NAME} )"
+    r"(?!(?:null|true|false)\b|[\[{])(?:\\[^nr\"']|[^\s\"'\\])++",
+    rf"(?P<kept>){TOKEN}",
+)
+
+
+def redact(text: str) -> str:
+    """The text without the secrets that are recognised, or none of it if that fails."""
+    try:
+        for rule in _RULES:
+            text = re.sub(rule, rf"\g<kept>{REDACTED}", text)
+        return hide_passwords(text)
+    except Exception:
+        return WITHHELD
