@@ -1,0 +1,1 @@
+"""YAML schedules that act on the records of a SQL database."""

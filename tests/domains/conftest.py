@@ -1,0 +1,29 @@
+import pytest
+
+from tests.domains.site import Site
+from tests.support.postgres import SEARCH_PATH, running_postgres
+from tests.support.programs import require
+from tests.support.smtp import smtp  # noqa: F401
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres(require("initdb", SEARCH_PATH)) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_site(tmp_path):
+    with Site(tmp_path / "sqlite") as site:
+        yield site
+
+
+@pytest.fixture
+def postgresql_site(tmp_path, postgres):
+    with Site(tmp_path / "postgresql", postgres.create_database()) as site:
+        yield site
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def site(request):
+    return request.getfixturevalue(f"{request.param}_site")
