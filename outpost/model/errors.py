@@ -35,3 +35,27 @@ class IncompatibleCheckpoint(OutpostError):
 
 class RunFailed(OutpostError):
     """One or more tasks of a workflow failed."""
+
+
+class RedisOutage(RedisUnavailable):
+    """Redis did not answer, or takes no writes for now. The command may or may not have run."""
+
+
+class RedisFull(RedisUnavailable):
+    """Redis has reached `maxmemory` and refused the whole write."""
+
+
+class UnknownHandler(OutpostError):
+    """No worker that took the job had registered its handler."""
+
+
+class JobTimeout(OutpostError):
+    """A job ran past its timeout and was stopped."""
+
+
+class TaskTimeout(OutpostError):
+    """A task ran past its timeout and was stopped."""
+
+
+class WorkerLost(OutpostError):
+    """The process that ran a job died, or stopped renewing its lease."""
