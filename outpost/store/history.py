@@ -1,0 +1,105 @@
+"""Reading entries. Ended ones are in a list a schedule; those in flight come from their jobs."""
+
+from collections.abc import Iterator, Sequence
+
+from outpost.model.entry import Entry
+from outpost.model.names import ONE_OFF, schedule_of
+from outpost.store import keys
+from outpost.store.records import PackedEntry, read_entry, read_marker, to_entry
+from outpost.store.scripts import ONE_OFF_FAILED
+from outpost.store.store import Command, Store
+
+_PAGE = 500
+_STATE = ("entry", "status", "started", "worker_name", "failures", "losses", "last_error")
+_WAITING = {b"scheduled": "delayed", b"deferred": "waiting for the job before it"}
+
+
+def entries(store: Store, name: str, in_flight_limit: int = 1000) -> list[Entry]:
+    """A whole history, latest slot first."""
+    # In this order, a job that ends meanwhile is read twice rather than not at all.
+    flying = in_flight(store, name, in_flight_limit)
+    over = [*ended(store, name)]
+    if name == ONE_OFF:
+        over += ended(store, name, ONE_OFF_FAILED)
+    # Pages of a list shift when an entry is added between them.
+    unique = {(e.slot, e.job_id, e.origin, e.published_at, e.status): e for e in over}
+    done = {(entry.job_id, entry.published_at) for entry in over}
+    flying = [e for e in flying if not e.ended and (e.job_id, e.published_at) not in done]
+    return sorted([*flying, *unique.values()], key=lambda entry: entry.slot, reverse=True)
+
+
+def ended(store: Store, name: str, list_name: str | None = None) -> Iterator[Entry]:
+    """Ended entries, the last to end first."""
+    key, start = keys.HISTORY + (list_name or name), 0
+    while True:
+        page = store.call("LRANGE", key, start, start + _PAGE - 1)
+        yield from (read_entry(name, packed) for packed in page)
+        if len(page) < _PAGE:
+            return
+        start += _PAGE
+
+
+def in_flight(store: Store, name: str, limit: int = 1000) -> list[Entry]:
+    """Up to `limit` queued and running entries, from the highest job id down."""
+    members = store.call("ZREVRANGEBYLEX", keys.FLIGHT, f"({name}!", f"[{name} ", "LIMIT", 0, limit)
+    found = jobs(store, [member.decode().split(" ", 1)[1] for member in members])
+    return [entry for entry in found if entry]
+
+
+def job(store: Store, job_id: str) -> Entry | None:
+    """A job's entry, for as long as the job or its line in the history is kept."""
+    if entry := jobs(store, [job_id])[0]:
+        return entry
+    name = schedule_of(job_id)
+    if name == ONE_OFF:
+        return None
+    return next((entry for entry in ended(store, name) if entry.job_id == job_id), None)
+
+
+def jobs(store: Store, job_ids: Sequence[str]) -> list[Entry | None]:
+    """The entries of jobs that have not expired."""
+    found: list[Entry | None] = []
+    for start in range(0, len(job_ids), _PAGE):
+        page = job_ids[start : start + _PAGE]
+        commands: list[Command] = []
+        for job_id in page:
+            commands += [("GET", keys.MARKER + job_id), ("HMGET", keys.RQ_JOB + job_id, *_STATE)]
+        replies = iter(store.pipeline(commands))
+        found += map(_job_entry, page, replies, replies)
+    return found
+
+
+def _job_entry(job_id: str, packed: bytes | None, state: list[bytes | None]) -> Entry | None:
+    if packed is None:
+        return None
+    marker = read_marker(packed)
+    entry, status, started, worker, failures, losses, error = state
+    if entry:
+        return read_entry(marker.name, entry)
+    running = status == b"started"
+    flying = PackedEntry(
+        holds=0,
+        status="running" if running else "queued",
+        origin=marker.origin,
+        slot=marker.slot,
+        last_slot=0,
+        slots=1,
+        job_id=job_id,
+        run_id=marker.run_id,
+        handler=marker.handler,
+        published=marker.published,
+        started=int(started or 0),
+        finished=0,
+        attempts=int(failures or 0) + int(losses or 0) + running,
+        worker=worker.decode() if worker and running else "",
+        reason=_WAITING.get(status or b"", ""),
+        result="",
+        error=(error or b"").decode(),
+        traceback="",
+    )
+    return to_entry(marker.name, flying)
+
+
+def lifetime(store: Store, job_id: str) -> int:
+    """Seconds until an ended job expires."""
+    return max(int(store.call("TTL", keys.MARKER + job_id)), 1)

@@ -1,0 +1,55 @@
+"""Every key name. A name that ends in a colon is a prefix.
+
+The Lua scripts write `key.leases` for `LEASES`. docs/reference/storage.md describes the values.
+"""
+
+FORMAT = "outpost:format"  # string: the version of this layout
+EPOCH = "outpost:epoch"  # string: random, so that an emptied Redis can be told from a kept one
+
+# Schedules. Each hash has one field a schedule, so that a batch of slots reads it in one call.
+NAMES = "outpost:names"  # sorted set, by name
+DEFINITIONS = "outpost:definitions"  # hash
+REVISIONS = "outpost:revisions"  # hash: the digest of each stored schedule
+SINCE = "outpost:since"  # hash: when the present trigger, and the one before it, took over
+NOTIFY = "outpost:notify"  # hash: alert and ping URLs
+CURSORS = "outpost:cursors"  # hash: the last slot settled
+AHEAD = "outpost:ahead"  # hash: a slot past the cursor that failed to publish or was backfilled
+DISABLED = "outpost:disabled"  # hash: "from until"
+RETIRED = "outpost:retired"  # sorted set, by the time to forget the schedule
+CHANGES = "outpost:changes"  # capped list: the names of the latest changed definitions
+CHANGE_COUNT = "outpost:change-count"  # string: how many changes there have ever been
+
+# Scheduler replicas
+REPLICAS = "outpost:replicas"  # hash: each one's last heartbeat
+ROSTERS = "outpost:rosters"  # hash: the state of each set of declared schedules, by its digest
+ROSTER = "outpost:roster:"  # set: the names that replicas with this digest declare
+
+# Jobs
+MARKER = "outpost:job:"  # string: who published this id, and what to do when it ends
+FLIGHT = "outpost:flight"  # sorted set, by "schedule id": every job that has not ended
+FLIGHT_PLAIN = "outpost:flight:plain"  # the RqCall jobs among them
+SWEEP = "outpost:sweep"  # hash: how far housekeeping has read those two
+LEASES = "outpost:leases"  # sorted set of "duration token id", by expiry
+DELAYED = "outpost:delayed"  # sorted set of ids, by the time they are due
+LINE = "outpost:line:"  # list: the job that holds a schedule's overlap guard, then those waiting
+QUEUES = "outpost:queues"  # set: the queues that outpost has published to
+WAKE = "outpost:wake:"  # capped list that a queue's idle workers block on
+UNHEARD = "outpost:unheard:"  # capped list: a queue's failures that no handler's process saw
+RUN = "outpost:run:"  # hash: a workflow's checkpoint
+
+# Outcomes
+HISTORY = "outpost:history:"  # list of ended entries, latest first
+TOTALS = "outpost:totals:"  # hash for each status: slots by schedule
+SUCCEEDED = "outpost:succeeded"  # hash: when each schedule last did
+TROUBLE = "outpost:trouble"  # hash: schedules that failed or missed since their last success
+OUTBOX = "outpost:outbox"  # sorted set of alerts and pings, by the time to deliver
+
+# RQ's own
+RQ_JOB = "rq:job:"
+RQ_RESULTS = "rq:results:"
+RQ_QUEUE = "rq:queue:"
+RQ_QUEUES = "rq:queues"
+RQ_WIP = "rq:wip:"
+RQ_FINISHED = "rq:finished:"
+RQ_FAILED = "rq:failed:"
+RQ_WORKERS = "rq:workers"

@@ -1,0 +1,51 @@
+-- uses: reopening
+
+-- A lease is "duration token id". It is the fence: a write counts only while it is in the set.
+local function lease_parts(lease)
+  return string.match(lease, '^(%d+) %S+ (.*)$')
+end
+
+-- The fields in which a claim is returned to Python, and what deciding on it takes.
+local function read_claim(id)
+  return redis.call('HMGET', key.rq_job .. id,
+    'data', 'timeout', 'failures', 'losses', 'note', 'status', 'fence', 'started', 'entry', 'origin')
+end
+
+local function claim_reply(id, f)
+  return {id, f[1], f[2], tonumber(f[3]) or 0, tonumber(f[4]) or 0, f[5] or '', now}
+end
+
+-- The rq:wip mirror never looks expired, since stock tools fail what they find expired there.
+local function grant(id, f, holder, worker)
+  local lease = holder .. ' ' .. id
+  redis.call('ZADD', key.leases, now + string.match(holder, '%d+'), lease)
+  redis.call('ZADD', key.rq_wip .. f[10], '99999999999', id)
+  redis.call('HSET', key.rq_job .. id, 'status', 'started', 'started_at', rq_now(),
+    'worker_name', worker, 'fence', lease, 'started', f[8] or now)
+  return claim_reply(id, f)
+end
+
+-- Leases a job that was taken off its queue, unless it must not run now.
+local function claim(id, expected_status, holder, worker)
+  local f = read_claim(id)
+  if not f[1] or f[6] ~= expected_status then return false end
+  if f[7] and redis.call('ZSCORE', key.leases, f[7]) then return false end
+  if string.sub(f[1], 1, #fixed.data_prefix) ~= fixed.data_prefix then
+    redis.call('HSET', key.rq_job .. id, 'status', 'failed', 'ended_at', rq_now(), 'exc_info',
+      'An outpost worker runs only registered handlers. Send plain RQ jobs to another queue.')
+    redis.call('EXPIRE', key.rq_job .. id, 604800)
+    redis.call('ZADD', key.rq_failed .. f[10], time[1] + 604800, id)
+    return false
+  end
+  if f[9] then
+    -- `rq requeue` has brought an ended job back.
+    local job = read_job(id)
+    if job and job.mode ~= '' then
+      redis.call('HSET', key.rq_job .. id, 'status', 'failed')
+      return false
+    end
+    if job and not reopen(id, job) then return false end
+    f = read_claim(id)
+  end
+  return grant(id, f, holder, worker)
+end

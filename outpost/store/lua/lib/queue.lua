@@ -1,0 +1,35 @@
+-- uses: clock
+
+-- Announces new work on a queue to RQ's tools, to housekeeping and to idle workers.
+local function wake(queue, jobs)
+  redis.call('SADD', key.rq_queues, key.rq_queue .. queue)
+  redis.call('SADD', key.queues, queue)
+  local list = key.wake .. queue
+  for _ = 1, math.min(jobs, 64 - redis.call('LLEN', list)) do redis.call('RPUSH', list, '1') end
+end
+
+-- Puts a job on its queue, or in the delayed set until it is due. Every return clears both TTLs.
+local function dispatch(id, queue, due, push)
+  local hash = key.rq_job .. id
+  redis.call('PERSIST', hash)
+  redis.call('PERSIST', key.marker .. id)
+  if due > now then
+    redis.call('HSET', hash, 'status', 'scheduled')
+    redis.call('ZADD', key.delayed, due, id)
+  else
+    redis.call('HSET', hash, 'status', 'queued', 'enqueued_at', rq_now())
+    redis.call(push or 'RPUSH', key.rq_queue .. queue, id)
+  end
+  wake(queue, 1)
+end
+
+-- Queues some of the delayed jobs that are due. Returns the milliseconds until the next, or -1.
+local function promote()
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.delayed, '-inf', now, 'LIMIT', 0, 200)) do
+    redis.call('ZREM', key.delayed, id)
+    local state = redis.call('HMGET', key.rq_job .. id, 'origin', 'status')
+    if state[1] and state[2] ~= 'canceled' then dispatch(id, state[1], 0) end
+  end
+  local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
+  return due and math.max(due - now, 0) or -1
+end

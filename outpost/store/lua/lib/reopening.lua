@@ -1,0 +1,35 @@
+-- uses: ending
+
+-- Takes the overlap guard, or a place in line for it. Returns whether the job may go now.
+local function join_line(id, job)
+  if job.overlap == '' or redis.call('RPUSH', key.line .. job.name, id) == 1 then return true end
+  redis.call('HSET', key.rq_job .. id, 'status', 'deferred')
+  return false
+end
+
+local function take_off(id, job)
+  redis.call('ZADD', key.flight, 0, job.name .. ' ' .. id)
+  if job.mode == 'plain' then redis.call('ZADD', key.flight_plain, 0, job.name .. ' ' .. id) end
+end
+
+-- Removes the traces of a job's last ending, before it runs again under the same id.
+local function unend(id, job)
+  local hash = key.rq_job .. id
+  local packed = redis.call('HGET', hash, 'entry')
+  redis.call('HDEL', hash, 'entry', 'started', 'started_at', 'ended_at', 'worker_name', 'failures',
+    'losses', 'cancel', 'opened', 'note', 'fence', 'exc_info', 'last_error')
+  if packed then retract(job.name, packed) end
+  redis.call('DEL', key.rq_results .. id)
+  redis.call('ZREM', key.rq_failed .. job.queue, id)
+  redis.call('ZREM', key.rq_finished .. job.queue, id)
+end
+
+-- Puts an ended job back in flight. Returns whether it may go now.
+local function reopen(id, job)
+  unend(id, job)
+  redis.call('PERSIST', key.rq_job .. id)
+  redis.call('PERSIST', key.marker .. id)
+  redis.call('PERSIST', run_key(job.name, job.slot, job.run_id))
+  take_off(id, job)
+  return join_line(id, job)
+end

@@ -1,0 +1,28 @@
+-- Records stretches of slots that nobody published, each only if it starts where the outcomes end.
+-- Returns, for each schedule, its last settled slot (-1 if unknown or outdated) and whether this
+-- call recorded the stretch.
+-- ARGV: now or '', then for each: name, revision, keep, settled slot, first, last, count
+-- uses: cursor
+
+now = tonumber(ARGV[1]) or now
+-- A delete first, so that outcomes are recorded even when Redis is full.
+redis.call('HDEL', key.cursors, '')
+local reply = {}
+for i = 2, #ARGV, 7 do
+  local name, first, last = ARGV[i], tonumber(ARGV[i + 4]), tonumber(ARGV[i + 5])
+  local settled = is_current(name, ARGV[i + 1]) and settled_slot(name) or -1
+  local recorded = settled >= 0 and settled == tonumber(ARGV[i + 3])
+  if recorded then
+    local entry = slot_entry('missed', first, 'no scheduler published it in time')
+    if was_disabled(redis.call('HGET', key.disabled, name), first, last) then
+      entry.status, entry.reason = 'skipped', 'disabled'
+    end
+    entry.slots = tonumber(ARGV[i + 6])
+    if entry.slots > 1 then entry.last_slot = last end
+    record(name, entry, tonumber(ARGV[i + 2]), settled)
+    redis.call('HSET', key.cursors, name, last)
+    settled = last
+  end
+  reply[#reply + 1] = {settled, recorded and 1 or 0}
+end
+return reply

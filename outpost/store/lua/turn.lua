@@ -1,0 +1,86 @@
+-- A worker's turn: report on the job it holds, if any, and take the next, if it wants one.
+-- Returns the reported job's status ('' if the lease was lost), and a claim or else the
+-- milliseconds until a delayed job is due (-1 for none).
+-- ARGV: new lease holder or '', worker, queues, whether this repeats a call whose reply was lost,
+--       lease or '', then the fields of leases.Report
+-- uses: lease
+
+local holder, worker, lease = ARGV[1], ARGV[2], ARGV[5]
+
+-- RQ's tools read the result or the traceback from this stream.
+local function store_result(id, field, kind, value)
+  local stream = key.rq_results .. id
+  redis.call('XADD', stream, 'MAXLEN', 1, '*', 'type', kind, field, value)
+  redis.call('PEXPIRE', stream, redis.call('PTTL', key.marker .. id))
+end
+
+local function report()
+  local _, id = lease_parts(lease)
+  -- A delete first, so that workers can drain a full Redis.
+  if redis.call('ZREM', key.leases, lease) == 0 then
+    -- Reaping clears the fence, so if it still stands, this very report got through before.
+    return redis.call('HGET', key.rq_job .. id, 'fence') == lease and 'repeated' or ''
+  end
+  local job = read_job(id)
+  if not job then
+    redis.call('ZREM', key.rq_wip .. (redis.call('HGET', key.rq_job .. id, 'origin') or ''), id)
+    redis.call('DEL', key.rq_job .. id)
+    return 'cancelled'
+  end
+  redis.call('ZREM', key.rq_wip .. job.queue, id)
+  local state, verdict, err = read_state(id), ARGV[6], ARGV[9]
+
+  if verdict == 'lost' then return lose(id, job, state, err) end
+  if verdict == 'retry' and state.status then
+    redis.call('HINCRBY', key.rq_job .. id, 'failures', 1)
+    redis.call('HSET', key.rq_job .. id, 'last_error', err)
+  end
+  if verdict == 'retry' or verdict == 'release' then
+    return requeue(id, job, state, now + ARGV[12], ARGV[13])
+  end
+  if state.cancel and (verdict == 'failed' or verdict == 'killed') then
+    conclude(id, job, state, 'cancelled', state.cancel, ARGV[8], err, ARGV[10])
+    return 'cancelled'
+  end
+  if verdict == 'killed' then
+    fail_unheard(id, job, state, err)
+    return 'failed'
+  end
+  if conclude(id, job, state, verdict, ARGV[7], ARGV[8], err, ARGV[10]) and (ARGV[11] or '') ~= '' then
+    if verdict == 'failed' then
+      store_result(id, 'exc_string', 2, ARGV[11])
+    else
+      store_result(id, 'return_value', 1, ARGV[11])
+    end
+  end
+  return verdict
+end
+
+local function take()
+  if ARGV[4] ~= '' then
+    for _, held in ipairs(redis.call('ZRANGE', key.leases, 0, -1)) do
+      if string.sub(held, 1, #holder + 1) == holder .. ' ' then
+        local _, id = lease_parts(held)
+        local f = read_claim(id)
+        if f[1] then return claim_reply(id, f) end
+      end
+    end
+  end
+  for queue in string.gmatch(ARGV[3], '%S+') do
+    for left = 99, 0, -1 do
+      local id = redis.call('LPOP', key.rq_queue .. queue)
+      if not id then break end
+      local claimed = claim(id, 'queued', holder, worker)
+      if claimed then return claimed end
+      if left == 0 then return 0 end
+    end
+    redis.call('DEL', key.wake .. queue)
+  end
+  local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
+  if not due or tonumber(due) > now then return due and due - now or -1 end
+  promote()
+  return 0
+end
+
+local status = lease ~= '' and report() or ''
+return {status, holder ~= '' and take() or -1}

@@ -1,0 +1,40 @@
+"""Publishing jobs that belong to no schedule."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from outpost.model.errors import InvalidInput
+from outpost.model.names import suggestion
+from outpost.store.offers import Offer, one_off_offer
+from outpost.store.publishing import Verdict, batches, conflict, publish
+from outpost.store.store import Store
+
+_FIELDS = ("id", "handler", "run_id", "input", "at", "queue", "timeout", "retry")
+
+
+def publish_one_off(store: Store, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
+    """For each job, whether it is new. Every job is checked before the first is published.
+
+    A conflict is raised after the others have been published.
+    """
+    now = time.time_ns() // 1_000_000
+    offers = [_offer(store, now, job) for job in jobs]
+    verdicts = "".join([publish(store, batch, "one-off").verdicts for batch in batches(offers)])
+    if (place := verdicts.find(Verdict.CONFLICT)) >= 0:
+        raise conflict(offers[place].job_id)
+    published = Verdict.PUBLISHED.value
+    return [verdict == published for verdict in verdicts]
+
+
+def _offer(store: Store, now: int, job: Mapping[str, Any]) -> Offer:
+    try:
+        return one_off_offer(store.settings, now, mode="", **job)
+    except TypeError:
+        if not isinstance(job, Mapping):
+            raise InvalidInput(f"a job must be a dict of publish arguments, not {job!r}") from None
+        for name in job:
+            if name not in _FIELDS:
+                hint = suggestion(str(name), _FIELDS)
+                raise InvalidInput(f'a job has no field "{name}"{hint}') from None
+        raise InvalidInput('a job needs both "id" and "handler"') from None

@@ -1,0 +1,127 @@
+"""Offering jobs to Redis, and recording the slots that got none."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from outpost.model.entry import Origin
+from outpost.model.errors import PublishConflict
+from outpost.store.leases import Claim, new_holder, read_claim
+from outpost.store.offers import Offer
+from outpost.store.store import Argument, Store
+
+# Either keeps a call to a few milliseconds of Redis's time.
+BATCH_OFFERS = 250
+BATCH_BYTES = 512 * 1024
+
+
+class Verdict(StrEnum):
+    PUBLISHED = "P"
+    DUPLICATE = "D"  # the slot already has its outcome
+    CONFLICT = "C"
+    DISABLED = "X"  # recorded as skipped
+    OVERLAP = "O"  # recorded as skipped
+    BUSY = "B"  # a backfill of an id in flight, or in place beside another job; nothing is written
+    GAP = "G"  # earlier slots lack an outcome: record them as missed, then offer it again
+    OUTDATED = "R"  # the stored schedule has changed or gone
+
+
+class Batch(NamedTuple):
+    offers: Sequence[Offer]
+    packed: bytes
+    queues: str
+    names: Sequence[str]
+
+
+class Receipt(NamedTuple):
+    verdicts: str  # one `Verdict` letter for each offer
+    discarded_cursors: list[str]
+    claim: Claim | None
+    at: int
+
+
+class Stretch(NamedTuple):
+    """Slots to record as missed, if the schedule's outcomes still end at `settled`."""
+
+    name: str
+    revision: str
+    keep: int = 0
+    settled: int = -2
+    first: int = 0
+    last: int = 0
+    slots: int = 0
+
+
+def batches(offers: Iterable[Offer]) -> Iterator[Batch]:
+    group: list[Offer] = []
+    size = 0
+    for offer in offers:
+        group.append(offer)
+        size += len(offer.packed)
+        if len(group) == BATCH_OFFERS or size >= BATCH_BYTES:
+            yield batch_of(group)
+            group, size = [], 0
+    if group:
+        yield batch_of(group)
+
+
+def batch_of(offers: Sequence[Offer]) -> Batch:
+    _, names, _, _, queues, packed = zip(*offers, strict=True)
+    return Batch(offers, b"".join(packed), " ".join(set(queues)), names)
+
+
+def publish(store: Store, batch: Batch, origin: Origin, now: int | None = None) -> Receipt:
+    """Sending a batch again, after its reply was lost, is safe."""
+    return _send(store, batch, origin, now, "", "")
+
+
+def publish_in_place(
+    store: Store, offer: Offer, origin: Origin, worker: str, lease: float, now: int | None = None
+) -> Receipt:
+    """Publish and claim in one step. The offer's mode must be `in_place` or `pinned`."""
+    return _send(store, batch_of([offer]), origin, now, new_holder(lease), worker)
+
+
+def conflict(job_id: str) -> PublishConflict:
+    return PublishConflict(
+        f'job "{job_id}" was already published with another handler, run id or input. '
+        "The first job stays"
+    )
+
+
+def record_missed(
+    store: Store, stretches: Sequence[Stretch], now: int | None = None
+) -> list[tuple[int, bool]]:
+    """For each: the last settled slot now (-1 if outdated), and whether this call recorded it.
+
+    A `Stretch` with only a name and a revision just asks.
+    """
+    answers = []
+    for start in range(0, len(stretches), BATCH_OFFERS):
+        fields = [each for stretch in stretches[start : start + BATCH_OFFERS] for each in stretch]
+        reply = store.run("miss", now or "", *fields)  # type: ignore[arg-type]
+        answers += [(settled, bool(recorded)) for settled, recorded in reply]
+    return answers
+
+
+def record_unpublished(
+    store: Store,
+    stretch: Stretch,
+    error: str,
+    traceback: str,
+    now: int | None = None,
+) -> None:
+    """Record that the slot `stretch.first`, which follows `stretch.settled`, was not published."""
+    name, revision, keep, previous, slot, *_ = stretch
+    store.run("unpublished", now or "", name, revision, keep, slot, previous, error, traceback)
+
+
+def _send(
+    store: Store, batch: Batch, origin: Origin, now: int | None, holder: str, worker: str
+) -> Receipt:
+    names: Sequence[Argument] = () if origin == "one-off" else batch.names
+    verdicts, discarded, claimed, at = store.run(
+        "publish", origin, now or "", batch.packed, batch.queues, holder, worker, *names
+    )
+    claim = read_claim(holder, claimed) if claimed else None
+    return Receipt(verdicts.decode(), [name.decode() for name in discarded], claim, at)

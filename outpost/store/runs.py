@@ -1,0 +1,122 @@
+"""Checkpoints: one hash a run, with a field for each task and each step."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from outpost.model.errors import IncompatibleCheckpoint
+from outpost.store import keys
+from outpost.store.leases import Claim, Standing
+from outpost.store.store import Argument, Store
+
+TASK = "task:"
+STEP = "step:"
+
+
+class Identity(NamedTuple):
+    workflow: str
+    version: str
+    input_digest: str
+
+
+class Opened(NamedTuple):
+    """`status` is the run's as it was found, or "new", or why it was not opened: "lost", "busy"."""
+
+    status: str
+    now: int = 0
+    by_same_job: bool = False  # this job had the run last, in an earlier delivery
+    other_job: str = ""
+
+
+class SavedTask(NamedTuple):
+    """`status` is finished, skipped, failed, or waiting (for the retry at `retry_at`)."""
+
+    status: str
+    attempts: int = 0
+    started: int = 0
+    finished: int = 0
+    retry_at: int = 0
+    reason: str = ""
+    traceback: str = ""
+    result: str = "null"  # JSON; it follows the other fields on a line of its own
+
+    def pack(self) -> str:
+        if self.status == "finished":
+            head = f'["finished",{self.attempts},{self.started},{self.finished}]'
+            return f"{head}\n{self.result}"
+        return f"{json.dumps(self[:-1], separators=(',', ':'))}\n{self.result}"
+
+    @classmethod
+    def unpack(cls, packed: str) -> "SavedTask":
+        head, _, result = packed.partition("\n")
+        return cls(*json.loads(head))._replace(result=result)
+
+
+def step_field(task: str, step: str) -> str:
+    return f"{STEP}{task}\n{step}"
+
+
+def open_run(store: Store, claim: Claim, identity: Identity, graph: str) -> Opened:
+    """Take the run for this lease. An incompatible one is left exactly as it is."""
+    answer, *rest = store.run(
+        "open_run", claim.lease, claim.job_id, claim.run_id, *identity, graph, claim.input
+    )
+    if answer == b"other":
+        raise _incompatible(claim, _differences(Identity(*(e.decode() for e in rest)), identity))
+    if answer == b"graph":
+        gone = ", ".join(sorted(f'"{task.decode()}"' for task in rest))
+        raise _incompatible(claim, f"its finished tasks {gone} are no longer in the workflow")
+    if answer == b"found":
+        return Opened(rest[1].decode(), rest[0], bool(rest[2]))
+    if answer == b"busy":
+        return Opened("busy", other_job=rest[0].decode())
+    return Opened(answer.decode(), *rest)
+
+
+def read_fields(store: Store, run_id: str) -> Iterator[tuple[str, str]]:
+    """In pages, since a run may hold 64 MiB. A field may come twice."""
+    cursor = b"0"
+    while True:
+        cursor, flat = store.call("HSCAN", keys.RUN + run_id, cursor, "COUNT", 20)
+        yield from zip(map(bytes.decode, flat[::2]), map(bytes.decode, flat[1::2]), strict=True)
+        if cursor == b"0":
+            return
+
+
+def save(
+    store: Store, claim: Claim, fields: Sequence[Argument], delete: Sequence[str] = ()
+) -> Standing:
+    """`fields` alternates names and values. Nothing is written unless the lease owns the run."""
+    head = (claim.lease, claim.job_id, claim.run_id, len(delete))
+    return Standing(store.run("checkpoint", *head, *delete, *fields))
+
+
+def discard(store: Store, run_id: str) -> bool:
+    """Delete a checkpoint. False if a job is running it."""
+    return bool(store.run("discard_run", run_id))
+
+
+def status_of(store: Store, run_id: str) -> str | None:
+    """running, finished, failed, or unfinished if no job is running it; None if there is no run."""
+    status, owner = store.call("HMGET", keys.RUN + run_id, "status", "owner")
+    if status == b"running" and not store.call("ZSCORE", keys.LEASES, owner):
+        return "unfinished"
+    return status.decode() if status else None
+
+
+def _differences(held: Identity, given: Identity) -> str:
+    found = [
+        f'its {what} is "{was}", not "{now}"'
+        for what, was, now in zip(("workflow", "version"), held, given, strict=False)
+        if was != now
+    ]
+    if held.input_digest != given.input_digest:
+        found.append("it was started with a different input")
+    return " and ".join(found)
+
+
+def _incompatible(claim: Claim, difference: str) -> IncompatibleCheckpoint:
+    return IncompatibleCheckpoint(
+        f'run "{claim.run_id}" cannot be continued: {difference}. '
+        "Use another run id, or discard the checkpoint with --fresh"
+    )

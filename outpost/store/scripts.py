@@ -1,0 +1,67 @@
+"""Assembles the Lua scripts.
+
+Three things are filled in, so that no name or position is written twice:
+- a line `-- uses: a b` pulls in lua/lib/a.lua and lua/lib/b.lua, each once;
+- `key.leases` becomes the text of `keys.LEASES`, and `fixed.one_off` that of a constant below;
+- `job.slot` and `entry.slot`, on any variable whose name ends so, become that field's index.
+"""
+
+import hashlib
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from outpost.model.names import ONE_OFF
+from outpost.store import keys
+from outpost.store.records import FORMAT_VERSION, STOCK_FUNCTION, Marker, PackedEntry
+
+ONE_OFF_FAILED = ONE_OFF + "!"
+FORGET_AFTER_MS = 30 * 86_400_000
+REPLICA_LIFETIME_MS = 15_000
+
+_FOLDER = Path(__file__).with_name("lua")
+_FIXED = {
+    "format": str(FORMAT_VERSION),
+    "one_off": ONE_OFF,
+    "one_off_failed": ONE_OFF_FAILED,
+    "data_prefix": f'["{STOCK_FUNCTION}"',
+    "forget_after": FORGET_AFTER_MS,
+    "replica_lifetime": REPLICA_LIFETIME_MS,
+}
+_USES = re.compile(r"^-- uses: (.+)$", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+_FIELD = re.compile(r"\b(key|fixed|\w*job|\w*entry)\.([a-z_]+)")
+
+
+class Script(NamedTuple):
+    sha: bytes
+    source: str
+
+
+@cache
+def script(name: str) -> Script:
+    parts: dict[Path, str] = {}
+    _collect(_FOLDER / f"{name}.lua", parts)
+    source = _FIELD.sub(_fill, _COMMENT.sub("", "".join(parts.values())))
+    sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+    return Script(sha.encode(), source)
+
+
+def _collect(path: Path, parts: dict[Path, str]) -> None:
+    if path not in parts:
+        text = path.read_text()
+        for name in " ".join(_USES.findall(text)).split():
+            _collect(_FOLDER / "lib" / f"{name}.lua", parts)
+        parts[path] = text
+
+
+def _fill(match: re.Match[str]) -> str:
+    owner, field = match.groups()
+    if owner == "key":
+        return json.dumps(getattr(keys, field.upper()))
+    if owner == "fixed":
+        return json.dumps(_FIXED[field])
+    fields = Marker._fields if owner.endswith("job") else PackedEntry._fields
+    return f"{owner}[{fields.index(field) + 1}]"
