@@ -1,0 +1,1 @@
+"""Task graphs, and running one against its checkpoint."""

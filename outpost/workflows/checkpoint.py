@@ -1,0 +1,120 @@
+"""A run's saved state, as the job that owns it sees it."""
+
+import threading
+import time
+from collections.abc import Mapping
+
+from outpost.model.errors import InvalidInput
+from outpost.model.values import MAX_RUN, canonical, describe_size, digest, dumps
+from outpost.store import runs
+from outpost.store.leases import Standing
+from outpost.store.outages import persist
+from outpost.store.runs import SavedTask
+from outpost.store.store import Argument, Store
+from outpost.workflows.delivery import Delivery, LeaseLost, Postponed
+from outpost.workflows.workflow import Workflow
+
+_BUSY_WAIT_MS = 1000
+_FIELDS_A_CALL = 500
+
+
+class Checkpoint:
+    """Creating one takes the run. `finished` tells that nothing is left to do."""
+
+    def __init__(self, workflow: Workflow, delivery: Delivery) -> None:
+        self._delivery = delivery
+        claim = delivery.claim
+        identity = runs.Identity(workflow.name, workflow.version, digest(canonical(claim.input)))
+        opened = persist(lambda: runs.open_run(delivery.held, claim, identity, workflow.graph))
+        if opened.status == "lost":
+            raise LeaseLost
+        if opened.status == "busy":
+            raise Postponed(_BUSY_WAIT_MS, f'job "{opened.other_job}" is running this run')
+        self.finished = opened.status == "finished"
+        self.by_same_job = opened.by_same_job
+        # A new job, or a new attempt of a failed one, gives each task all its attempts again.
+        self.continued = opened.by_same_job and opened.status == "running"
+        self.cancelled = False
+        self.closed = False
+        self.tasks: dict[str, SavedTask] = {}
+        self._steps: dict[str, dict[str, str]] = {}
+        self._writes: list[Argument] = []
+        self._deletes: list[str] = []
+        self._size = 0
+        self._lock = threading.Lock()
+        self._offset = opened.now - time.monotonic() * 1000
+        if opened.status != "new" and (self.by_same_job or not self.finished):
+            self._load()
+
+    def now(self) -> int:
+        """Redis's clock, so that a wait means the same to the next worker."""
+        return int(time.monotonic() * 1000 + self._offset)
+
+    def reserve(self, text: str, what: str) -> None:
+        size = _bytes(text)
+        with self._lock:
+            if self._size + size > MAX_RUN:
+                raise InvalidInput(
+                    f"{what} would take the run past its limit of {describe_size(MAX_RUN)}. "
+                    "Store the data elsewhere and return a reference to it"
+                )
+            self._size += size
+
+    def note(self, key: str, task: SavedTask) -> None:
+        """Remember a task's state, to be written by the next `save`."""
+        self.tasks[key] = task
+        self._writes += (runs.TASK + key, task.pack())
+        if task.status == "finished" and (steps := self._steps.pop(key, None)):
+            self._deletes += (runs.step_field(key, step) for step in steps)
+            with self._lock:
+                self._size -= sum(map(_bytes, steps.values()))
+
+    def save(self, running: Mapping[str, int], status: str = "") -> None:
+        """One call saves what has ended and names what runs next."""
+        held, writes, deletes = self._delivery.held, self._writes, self._deletes
+        self._writes, self._deletes = [], []
+        while len(writes) > 2 * _FIELDS_A_CALL:
+            self._write(held, writes[: 2 * _FIELDS_A_CALL], [])
+            del writes[: 2 * _FIELDS_A_CALL]
+        writes += ("running", dumps(running))
+        if status:
+            writes += ("status", status, "updated", self.now())
+        # Steps go only after their task's result is safe.
+        self._write(held, writes, deletes[:_FIELDS_A_CALL])
+        for start in range(_FIELDS_A_CALL, len(deletes), _FIELDS_A_CALL):
+            self._write(held, [], deletes[start : start + _FIELDS_A_CALL])
+
+    def step(self, task: str, key: str) -> str | None:
+        return self._steps.get(task, {}).get(key)
+
+    def save_step(self, task: str, key: str, text: str) -> None:
+        self.reserve(text, f'step "{key}"')
+        self._write(self._delivery.store, [runs.step_field(task, key), text], [])
+        self._steps.setdefault(task, {})[key] = text
+
+    def _write(self, store: Store, fields: list[Argument], delete: list[str]) -> None:
+        if self.closed:  # a thread that outlived its delivery
+            raise LeaseLost
+        standing = persist(lambda: runs.save(store, self._delivery.claim, fields, delete))
+        if standing is Standing.LOST:
+            raise LeaseLost
+        self.cancelled = standing is Standing.CANCELLED
+
+    def _load(self) -> None:
+        held, run_id = self._delivery.held, self._delivery.claim.run_id
+        for name, value in persist(lambda: dict(runs.read_fields(held, run_id))).items():
+            if name.startswith(runs.STEP):
+                task, _, key = name.removeprefix(runs.STEP).partition("\n")
+                self._steps.setdefault(task, {})[key] = value
+                self._size += _bytes(value)
+            elif name.startswith(runs.TASK):
+                saved = SavedTask.unpack(value)
+                if self.continued or saved.status in ("finished", "skipped"):
+                    self.tasks[name.removeprefix(runs.TASK)] = saved
+                    self._size += _bytes(saved.result)
+                else:
+                    self._deletes.append(name)
+
+
+def _bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())

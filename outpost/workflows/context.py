@@ -1,0 +1,128 @@
+"""What a handler or a task is given."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import hashlib
+import inspect
+import json
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from outpost.model.errors import InvalidInput
+from outpost.model.instants import from_ms
+from outpost.store.one_off import publish_one_off
+from outpost.triggers import load_zone
+from outpost.workflows.delivery import Delivery, Interrupted
+
+if TYPE_CHECKING:
+    from outpost.workflows.workflow import Task
+
+
+class Context:
+    """`attempt` counts from 1. `schedule` is the schedule's name, or None for a one-off job."""
+
+    def __init__(self, delivery: Delivery, attempt: int) -> None:
+        self._delivery = delivery
+        self.attempt = attempt
+
+    @property
+    def job_id(self) -> str:
+        return self._delivery.claim.job_id
+
+    @property
+    def run_id(self) -> str:
+        return self._delivery.claim.run_id
+
+    @property
+    def handler(self) -> str:
+        return self._delivery.claim.handler
+
+    @property
+    def schedule(self) -> str | None:
+        return self._delivery.claim.schedule
+
+    @cached_property
+    def input(self) -> Any:
+        return json.loads(self._delivery.claim.input)
+
+    @property
+    def slot(self) -> datetime:
+        """In the trigger's zone. A one-off job's is its `at`, or else when it was published."""
+        claim = self._delivery.claim
+        return from_ms(claim.slot).astimezone(load_zone(claim.time_zone))
+
+    @cached_property
+    def log(self) -> FilteringBoundLogger:
+        """Bound to the job, so that it also names it from threads that the handler starts."""
+        logger: FilteringBoundLogger = structlog.get_logger(**self._delivery.claim.labels())
+        return logger
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the job was cancelled. Its process is killed a few seconds later."""
+        return self._delivery.watch.cancelled
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same in every retry and resume of this work, and different for any other."""
+        return hashlib.blake2b(json.dumps(self._scope()).encode(), digest_size=16).hexdigest()
+
+    def checkpoint(self) -> None:
+        """Stop here if the job was cancelled or the worker is stopping.
+
+        In the second case the job is delivered again, so call it only where that is safe.
+        """
+        if self._delivery.watch.stopping or self.cancelled:
+            raise Interrupted
+
+    def publish(self, **job: Any) -> bool:
+        """Publish a one-off job, with the arguments of `Queue.publish`."""
+        return publish_one_off(self._delivery.store, [job])[0]
+
+    def result(self, task: Task | str) -> Any:
+        """The result of a task that this one comes after."""
+        raise InvalidInput("ctx.result is only for the tasks of a Workflow")
+
+    def step(self, key: str, function: Callable[[], Any]) -> Any:
+        """Call `function` once in this run, and return its result from then on.
+
+        If it is async, or returns an awaitable, await the step.
+        """
+        raise InvalidInput("ctx.step needs a checkpoint: make this handler a task of a Workflow")
+
+    def _scope(self) -> tuple[str, ...]:
+        return (self.job_id,)
+
+
+def call(function: Callable[[Context], Any], ctx: Context) -> Any:
+    """Call a user's function, and run it to its end if it is async."""
+    value = function(ctx)
+    if value is None or not inspect.isawaitable(value):
+        return value
+    if threading.current_thread() is not threading.main_thread():
+        return asyncio.run(_awaited(value))
+    # One loop for the life of the process, so that module-level async clients keep working.
+    if (pid := os.getpid()) not in _runners:
+        _runners[pid] = asyncio.Runner()
+    loop = _runners[pid].get_loop()
+    task = loop.create_task(_awaited(value), context=contextvars.copy_context())
+    try:
+        return loop.run_until_complete(task)
+    finally:
+        task.cancel()  # if a signal cut it short, it must not go on inside the next job
+
+
+_runners: dict[int, asyncio.Runner] = {}
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value

@@ -1,0 +1,44 @@
+"""One delivery of a job: its claim, and the link to whoever watches over it."""
+
+from typing import NamedTuple, Protocol
+
+from outpost.store.leases import Claim
+from outpost.store.store import Store
+
+
+class Interrupted(BaseException):
+    """The job must stop here: it was cancelled, or its worker is stopping.
+
+    Not an `Exception`, so that a handler's `except Exception` does not swallow it.
+    """
+
+
+class LeaseLost(Interrupted):
+    """The job was given to another worker, and Redis refuses this one's writes."""
+
+
+class Postponed(BaseException):
+    """The job has nothing to do for a while, and gives its worker back."""
+
+    def __init__(self, delay_ms: int, reason: str) -> None:
+        super().__init__(reason)
+        self.delay_ms = delay_ms
+        self.reason = reason
+
+
+class Watch(Protocol):
+    stopping: bool
+
+    @property
+    def cancelled(self) -> bool:
+        ...
+
+    def limit_task(self, key: str, deadline: float) -> None:
+        """Have the process stopped if `time.monotonic()` passes the deadline. 0 lifts it."""
+
+
+class Delivery(NamedTuple):
+    claim: Claim
+    watch: Watch
+    store: Store  # for any thread
+    held: Store  # quicker, but only for the thread that runs the job

@@ -1,0 +1,247 @@
+"""Runs what is left of a workflow, as far as one delivery can."""
+
+import contextvars
+import heapq
+import json
+import queue
+import threading
+import time
+from typing import NamedTuple
+
+import structlog
+from structlog.contextvars import bind_contextvars
+
+from outpost.model import tracebacks
+from outpost.model.errors import InvalidInput, RunFailed, TaskTimeout
+from outpost.model.outcome import Outcome
+from outpost.model.values import MAX_RESULT, encode
+from outpost.store.runs import SavedTask
+from outpost.workflows.checkpoint import Checkpoint
+from outpost.workflows.context import call
+from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
+from outpost.workflows.task_context import TaskContext, Unsavable
+from outpost.workflows.workflow import Task, Workflow
+
+# A job's note starts with this, and ends with the key, when a task's deadline killed its process.
+TIMED_OUT = "timed out: "
+
+log = structlog.get_logger()
+
+
+class _Attempt(NamedTuple):
+    """With neither a result nor an error, the task's condition was false."""
+
+    task: Task
+    result: str | None = None
+    error: BaseException | None = None
+
+
+def run_workflow(workflow: Workflow, delivery: Delivery) -> Outcome:
+    """Raises `RunFailed`, or `Postponed` or `Interrupted` if another delivery must continue."""
+    saved = Checkpoint(workflow, delivery)
+    try:
+        if saved.finished and not saved.by_same_job:
+            return Outcome("skipped", reason="the run had already finished")
+        if not saved.finished:
+            _Runner(workflow, delivery, saved).run()
+    finally:
+        saved.closed = True
+    last = (key for key, dependents in workflow.dependents.items() if not dependents)
+    results = {key: saved.tasks[key].result for key in last if key in saved.tasks}
+    kept = {key: json.loads(text) for key, text in results.items() if text != "null"}
+    return Outcome(result=kept or None)
+
+
+class _Runner:
+    def __init__(self, workflow: Workflow, delivery: Delivery, saved: Checkpoint) -> None:
+        self._workflow = workflow
+        self._delivery = delivery
+        self._saved = saved
+        self._place = {key: place for place, key in enumerate(workflow.tasks)}
+        self._blockers = {key: len(task.after) for key, task in workflow.tasks.items()}
+        self._ready: list[tuple[int, str]] = []
+        self._waiting: list[tuple[int, str]] = []
+        self._running: dict[str, int] = {}
+        self._deadlines: dict[str, float] = {}
+        self._deadlines_lock = threading.Lock()
+        self._ended: queue.SimpleQueue[_Attempt] = queue.SimpleQueue()
+        self._failed: list[str] = []
+        self._cause: BaseException | None = None
+        self._interrupted = False
+
+    def run(self) -> None:
+        self._charge_timeout()
+        self._offer([key for key, blockers in self._blockers.items() if not blockers])
+        while (starting := self._pick()) or self._running:
+            self._saved.save(self._running)
+            if self._saved.cancelled:
+                self._interrupted = True
+                for task in starting:
+                    del self._running[task.key]
+            elif self._workflow.concurrency == 1:
+                self._settle(contextvars.copy_context().run(self._attempt, starting[0]))
+                continue
+            else:
+                for task in starting:
+                    self._start_thread(task)
+            if self._running:
+                self._await_one()
+        self._close()
+
+    def _charge_timeout(self) -> None:
+        note = self._delivery.claim.note
+        task = self._workflow.tasks.get(note.removeprefix(TIMED_OUT))
+        if task and note.startswith(TIMED_OUT) and self._saved.continued:
+            before = self._saved.tasks.get(task.key)
+            if before is None or before.status == "waiting":
+                limit = task.timeout or 0
+                error = TaskTimeout(f'task "{task.key}" ran past its timeout of {limit:g} s')
+                self._record(_Attempt(task, error=error), self._saved.now() - round(limit * 1000))
+
+    def _offer(self, keys: list[str]) -> None:
+        """Place tasks that nothing blocks any longer, and pass over those that are done."""
+        while keys:
+            key = keys.pop()
+            state = self._saved.tasks.get(key)
+            if state is None and (skipped := self._skipped_before(key)):
+                state = SavedTask(
+                    "skipped", reason=f'it comes after "{skipped}", which was skipped'
+                )
+                self._saved.note(key, state)
+            if state is None:
+                heapq.heappush(self._ready, (self._place[key], key))
+            elif state.status == "waiting":
+                heapq.heappush(self._waiting, (state.retry_at, key))
+            elif state.status == "failed":
+                self._failed.append(key)
+            else:
+                for dependent in self._workflow.dependents[key]:
+                    self._blockers[dependent] -= 1
+                    if not self._blockers[dependent]:
+                        keys.append(dependent)
+
+    def _skipped_before(self, key: str) -> str | None:
+        for earlier in self._workflow.tasks[key].after:
+            if self._saved.tasks[earlier].status == "skipped":
+                return earlier
+        return None
+
+    @property
+    def _given_up(self) -> bool:
+        return bool(self._failed) and self._workflow.stop_on_error
+
+    def _pick(self) -> list[Task]:
+        watch, now = self._delivery.watch, self._saved.now()
+        while self._waiting and self._waiting[0][0] <= now:
+            key = heapq.heappop(self._waiting)[1]
+            heapq.heappush(self._ready, (self._place[key], key))
+        if self._ready and (watch.stopping or watch.cancelled):
+            self._interrupted = True
+        starting: list[Task] = []
+        if not (self._interrupted or self._given_up):
+            while self._ready and len(self._running) < self._workflow.concurrency:
+                key = heapq.heappop(self._ready)[1]
+                self._running[key] = now
+                starting.append(self._workflow.tasks[key])
+        return starting
+
+    def _start_thread(self, task: Task) -> None:
+        context = contextvars.copy_context()
+        threading.Thread(
+            target=lambda: self._ended.put(context.run(self._attempt, task)),
+            name=f"task {task.key}",
+            daemon=True,
+        ).start()
+
+    def _await_one(self) -> None:
+        wait = (self._waiting[0][0] - self._saved.now()) / 1000 if self._waiting else None
+        try:
+            attempt = self._ended.get(timeout=wait and max(wait, 0.001))
+        except queue.Empty:
+            return
+        self._settle(attempt)
+
+    def _attempt(self, task: Task) -> _Attempt:
+        bind_contextvars(task=task.key)
+        ctx = TaskContext(self._delivery, self._number(task), self._workflow, self._saved, task.key)
+        try:
+            try:
+                if task.timeout:
+                    self._limit(task.key, time.monotonic() + task.timeout)
+                if task.condition and not call(task.condition, ctx):
+                    return _Attempt(task)
+                value = call(task.function, ctx)
+            finally:
+                if task.timeout:
+                    self._limit(task.key, None)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return _Attempt(task, error=error)
+        try:
+            what = f'the result of task "{task.key}"'
+            result = encode(value, what, MAX_RESULT)
+            self._saved.reserve(result, what)
+        except InvalidInput as error:
+            return _Attempt(task, error=Unsavable(error))
+        return _Attempt(task, result)
+
+    def _number(self, task: Task) -> int:
+        before = self._saved.tasks.get(task.key)
+        return before.attempts + 1 if before else 1
+
+    def _limit(self, key: str, deadline: float | None) -> None:
+        with self._deadlines_lock:
+            if deadline is None:
+                self._deadlines.pop(key, None)
+            else:
+                self._deadlines[key] = deadline
+            if not self._saved.closed:
+                first = min(self._deadlines.items(), key=lambda each: each[1], default=("", 0.0))
+                self._delivery.watch.limit_task(*first)
+
+    def _settle(self, attempt: _Attempt) -> None:
+        started = self._running.pop(attempt.task.key)
+        if isinstance(attempt.error, LeaseLost):
+            raise attempt.error
+        if isinstance(attempt.error, Interrupted):
+            self._interrupted = True
+        else:
+            self._record(attempt, started)
+            self._offer([attempt.task.key])
+
+    def _record(self, attempt: _Attempt, started: int) -> None:
+        task, result, error = attempt
+        number, now = self._number(task), self._saved.now()
+        if result is not None:
+            state = SavedTask("finished", number, started, now, 0, "", "", result)
+            log.info("task_finished", task=task.key, attempt=number, ms=now - started)
+        elif error is None:
+            state = SavedTask("skipped", 0, started, now, reason="its condition was false")
+            log.info("task_skipped", task=task.key)
+        else:
+            retry = None if isinstance(error, Unsavable) else task.retry
+            wait = retry.wait(number, error) if retry else None
+            cause, trace = tracebacks.summary(error), tracebacks.details(error)
+            if wait is None:
+                state = SavedTask("failed", number, started, now, 0, cause, trace)
+                self._cause = self._cause or error
+            else:
+                retry_at = now + round(wait * 1000)
+                state = SavedTask("waiting", number, started, now, retry_at, cause, trace)
+            log.warning("task_failed", task=task.key, attempt=number, error=cause, retry_in=wait)
+        self._saved.note(task.key, state)
+
+    def _close(self) -> None:
+        if not self._given_up and (self._interrupted or self._waiting):
+            self._saved.save({})
+            if self._interrupted:
+                raise Interrupted
+            retry_at, key = self._waiting[0]
+            raise Postponed(max(retry_at - self._saved.now(), 0), f'task "{key}" will be retried')
+        self._saved.save({}, "failed" if self._failed else "finished")
+        if self._failed:
+            first, *others = self._failed
+            more = f" (and {len(others)} more: {', '.join(others[:5])})" if others else ""
+            reason = self._saved.tasks[first].reason
+            raise RunFailed(f'task "{first}" failed{more}: {reason}') from self._cause
