@@ -1,0 +1,1 @@
+"""Taking jobs from the queues and running their handlers under a lease."""
