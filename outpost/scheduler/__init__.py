@@ -1,0 +1,1 @@
+"""The publisher: one job for each slot, from any number of replicas."""

@@ -1,0 +1,96 @@
+"""Where one schedule stands in one replica."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+from outpost.model.definition import load_slots
+from outpost.model.instants import from_ms, to_ms
+from outpost.model.schedule import Schedule
+from outpost.store.publishing import Stretch
+from outpost.triggers import Trigger
+
+NEVER = 2**62
+
+
+class Plan:
+    """`slot` is the one to offer next, or NEVER. Nothing before `since` is ever published."""
+
+    __slots__ = ("schedule", "revision", "window", "since", "former", "slot", "failed", "dropped")
+
+    def __init__(self, schedule: Schedule, revision: str, window: float, record: bytes) -> None:
+        self.schedule = schedule
+        self.revision = revision
+        self.window = window if schedule.max_late_ms is None else schedule.max_late_ms
+        since, _, *former = record.split(b"\n")
+        self.since = int(since)
+        # The trigger before the last change still answers for its slots until then.
+        self.former = (int(former[0]), load_slots(former[1].decode())) if former else None
+        self.slot = NEVER
+        self.failed = -1
+        self.dropped = False
+
+    def first_open(self, cursor: int, now: int) -> int:
+        """The latest slot, if it has no outcome yet; else the next."""
+        slots = self.schedule.slots
+        latest = latest_slot(slots, now)
+        if latest >= self.since and latest > self.failed and not latest <= cursor <= now + _DAY:
+            return latest
+        return next_slot(slots, max(now, self.since - 1, self.failed))
+
+    def following(self) -> int:
+        return next_slot(self.schedule.slots, self.slot)
+
+    def previous(self) -> int:
+        """The slot before `slot` that must have an outcome, or -1."""
+        before = latest_slot(self.schedule.slots, self.slot - 1)
+        if before >= self.since:
+            return before
+        if self.former and (last := latest_slot(self.former[1], self.since - 1)) >= self.former[0]:
+            return last
+        return -1
+
+    def expiry(self) -> float:
+        """The first instant at which `slot` may no longer be published."""
+        return min(self.following(), self.slot + self.window + 1)
+
+    def stretch(self, settled: int, through: int) -> Stretch:
+        """The slots after `settled`, up to and including the slot `through`."""
+        spans = [(self.schedule.slots, max(settled, self.since - 1), through)]
+        if self.former:
+            start, trigger = self.former
+            spans.append((trigger, max(settled, start - 1), min(through, self.since - 1)))
+        first, count = through, 0
+        for trigger, after, until in spans:
+            if after < until and (slot := next_slot(trigger, after)) <= until:
+                first = min(first, slot)
+                count += _count(trigger, after, until)
+        schedule = self.schedule
+        return Stretch(schedule.name, self.revision, schedule.keep, settled, first, through, count)
+
+
+_DAY = 86_400_000
+
+
+def first_since(window: float, now: int) -> int:
+    """Where a schedule that Redis has not seen begins."""
+    return now if math.isinf(window) else max(int(now - window), 0)
+
+
+# Many schedules share a trigger, and ask it the same thing in a row.
+@lru_cache(maxsize=4096)
+def next_slot(trigger: Trigger, after: int) -> int:
+    slot = trigger.next(from_ms(after))
+    return NEVER if slot is None else to_ms(slot)
+
+
+@lru_cache(maxsize=4096)
+def latest_slot(trigger: Trigger, at: int) -> int:
+    slot = trigger.previous(from_ms(at))
+    return -1 if slot is None else to_ms(slot)
+
+
+@lru_cache(maxsize=1024)
+def _count(trigger: Trigger, after: int, until: int) -> int:
+    return trigger.count(from_ms(after), from_ms(until))
