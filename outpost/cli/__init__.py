@@ -1,0 +1,67 @@
+"""The `outpost` command. Each subcommand's module is imported only when it is run."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from outpost import __version__
+
+# Section, then name: (module:attribute, summary)
+COMMANDS = {
+    "Run": {
+        "dev": ("dev:dev", "Run two schedulers and a worker, for development."),
+        "scheduler": ("scheduler:scheduler", "Publish one job for each slot. Run any number."),
+        "worker": ("worker:worker", "Run jobs from the queues."),
+        "run": ("run:run", "Run one handler here, with no queue."),
+    },
+    "Look": {
+        "next": ("next:next_slots", "Show the next slots of a trigger."),
+    },
+    "Other ways to declare work": {
+        "domain": ("domain:domain", "YAML schedules that act on database records."),
+        "local": ("local:local", "Scripts and Codex jobs on this computer, with no daemon."),
+    },
+}
+_TARGETS = {name: target for group in COMMANDS.values() for name, (target, _) in group.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_TARGETS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _TARGETS:
+            if ctx.resilient_parsing:
+                return None
+            from outpost.model.names import suggestion
+
+            ctx.fail(f'there is no command "{cmd_name}"{suggestion(cmd_name, _TARGETS)}')
+        module, _, attribute = _TARGETS[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"outpost.cli.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for section, group in COMMANDS.items():
+            with formatter.section(section):
+                formatter.write_dl(
+                    [(name.ljust(9), summary) for name, (_, summary) in group.items()]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from outpost.model.errors import OutpostError
+        from outpost.triggers import TriggerError
+
+        try:
+            return super().invoke(ctx)
+        except (OutpostError, TriggerError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="outpost")
+def main() -> None:
+    """A distributed scheduler on Redis and RQ.
+
+    Settings come from flags, then OUTPOST_* variables, then [tool.outpost] in pyproject.toml.
+    """

@@ -1,0 +1,63 @@
+"""`outpost run`"""
+
+import json
+from typing import Any, NoReturn
+
+import click
+
+from outpost.cli import options, startup
+from outpost.model.errors import InvalidInput
+from outpost.model.schedule import DEFAULT_TIMEOUT
+from outpost.operations.in_place import check_run, run_handler
+
+
+@click.command()
+@click.argument("handler")
+@options.modules
+@click.option("--run-id", help="Call again with the same one to resume. Default: a new one.")
+@click.option("--input", "text", metavar="JSON", default="null", help="The run's input.")
+@click.option("--fresh", is_flag=True, help="Discard the run's checkpoint first.")
+@click.option("--timeout", type=float, metavar="SECONDS", default=DEFAULT_TIMEOUT, help="(3600)")
+@options.as_json
+@options.redis
+@options.logs
+def run(
+    handler: str,
+    run_id: str | None,
+    text: str,
+    fresh: bool,
+    timeout: float,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Run HANDLER from MODULES in this process, with no queue. Exits 1 if it fails."""
+    startup.interrupt_on_sigterm()
+    try:
+        value = json.loads(text, parse_constant=_refuse)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"""--input is not JSON: {error}. Write it as in '{{"day": "2026-09-30"}}'"""
+        ) from None
+    settings, loaded = startup.prepare(flags)
+    startup.require_handlers(settings, loaded)
+    offer = check_run(
+        settings, loaded.registry, handler, run_id=run_id, input=value, timeout=timeout
+    )
+    with startup.connected(settings) as store:
+        entry = run_handler(store, loaded.registry, offer, fresh=fresh)
+
+    if as_json:
+        fields = ("status", "reason", "result", "error")
+        shown = {"jobId": entry.job_id, "runId": entry.run_id}
+        click.echo(json.dumps(shown | {name: getattr(entry, name) for name in fields}))
+    elif entry.result is not None:
+        click.echo(json.dumps(entry.result, indent=2, ensure_ascii=False))
+    if entry.status not in ("success", "skipped"):
+        cause = entry.error or entry.reason or "some records failed"
+        raise click.ClickException(f'run "{entry.run_id}" ended as {entry.status}: {cause}')
+    if entry.status == "skipped" and not as_json:
+        click.echo(f"Skipped: {entry.reason}", err=True)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON number")

@@ -1,0 +1,63 @@
+"""What the commands that run code do first. All input is checked before Redis is touched."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from outpost import app
+from outpost.model.errors import InvalidInput
+from outpost.model.failure import ErrorHook
+from outpost.model.logs import configure_logging
+from outpost.model.settings import Settings, load_settings
+from outpost.store.outages import persist
+from outpost.store.store import Store
+
+# Long enough for a Redis that starts beside us, short enough to notice a mistyped host.
+_FIRST_CONTACT = 5.0
+
+
+def prepare(flags: dict[str, Any]) -> tuple[Settings, app.App]:
+    settings = load_settings(**flags)
+    configure_logging(settings.log_level, settings.log_format)
+    return settings, app.load(settings)
+
+
+def require_handlers(settings: Settings, loaded: app.App) -> None:
+    if not settings.modules:
+        raise InvalidInput("name the modules that hold the handlers, or set OUTPOST_MODULES")
+    if not loaded.registry.handlers:
+        raise InvalidInput(f"no handler or workflow is declared in {', '.join(settings.modules)}")
+
+
+def error_hook(settings: Settings) -> ErrorHook | None:
+    return app.load_function(settings.on_error, "on_error") if settings.on_error else None
+
+
+@contextmanager
+def connected(settings: Settings) -> Iterator[Store]:
+    with closing(Store(settings)) as store:
+        deadline = time.monotonic() + _FIRST_CONTACT
+        persist(store.check, lambda: time.monotonic() > deadline)
+        yield store
+
+
+def interrupt_on_sigterm() -> None:
+    """So that `finally` blocks run, and the embedded Redis is stopped."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+
+
+def stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+
+    def request(number: int, frame: object) -> None:
+        # From a thread: the interrupted code may hold the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, request)
+    return stop

@@ -1,0 +1,27 @@
+"""`outpost worker`"""
+
+from typing import Any
+
+import click
+
+from outpost.cli import options, startup
+from outpost.store.store import refuse_embedded_in_kubernetes
+from outpost.worker.worker import Worker
+
+
+@click.command()
+@options.modules
+@options.working
+@click.option("--burst", is_flag=True, help="Exit when the queues are empty.")
+@options.on_error
+@options.redis
+@options.logs
+def worker(burst: bool, **flags: Any) -> None:
+    """Run jobs with the handlers and workflows in MODULES."""
+    startup.interrupt_on_sigterm()
+    settings, loaded = startup.prepare(flags)
+    startup.require_handlers(settings, loaded)
+    hook = startup.error_hook(settings)
+    refuse_embedded_in_kubernetes(settings)
+    with startup.connected(settings) as store:
+        Worker(store, loaded.registry, hook).work(burst)

@@ -1,0 +1,112 @@
+"""outpost from inside an application: `connect`, and `run_schedules`."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Self
+
+from outpost.model.entry import Entry
+from outpost.model.failure import ErrorHook
+from outpost.model.instants import Duration
+from outpost.model.logs import ensure_logging
+from outpost.model.names import DEFAULT_QUEUE, check_text
+from outpost.model.retry import Retry
+from outpost.model.rq_call import RqCall
+from outpost.model.schedule import DEFAULT_TIMEOUT, Schedule
+from outpost.model.settings import load_settings
+from outpost.operations.stored import StoredSchedules
+from outpost.scheduler.clock import Now
+from outpost.scheduler.publisher import Publisher
+from outpost.store import history
+from outpost.store.one_off import publish_one_off
+from outpost.store.store import Store, refuse_embedded_in_kubernetes
+
+
+class Queue:
+    """A connection to outpost's Redis. Safe across threads and a fork."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.schedules = StoredSchedules(store)
+
+    def publish(
+        self,
+        *,
+        id: str,
+        handler: str | RqCall,
+        run_id: str | None = None,
+        input: Any = None,
+        at: datetime | None = None,
+        queue: str = DEFAULT_QUEUE,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        retry: Retry | None = None,
+    ) -> bool:
+        """Publish a one-off job: True if it is new, False if it is already there.
+
+        Raises `PublishConflict` if the id is taken with another handler, run id or input. After
+        `RedisUnavailable` the job may or may not be there, and calling again is safe.
+        """
+        job = {
+            "id": id,
+            "handler": handler,
+            "run_id": run_id,
+            "input": input,
+            "at": at,
+            "queue": queue,
+            "timeout": timeout,
+            "retry": retry,
+        }
+        return publish_one_off(self.store, [job])[0]
+
+    def publish_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
+        """`publish` for each dict of its arguments. An invalid job stops all of them."""
+        return publish_one_off(self.store, jobs)
+
+    def job(self, id: str) -> Entry | None:
+        """The job's entry, or None if there is no such job any longer."""
+        return history.job(self.store, check_text(id, "id"))
+
+    def close(self) -> None:
+        self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<outpost.Queue {self.store.location}>"
+
+
+def connect(url: str | None = None, **settings: Any) -> Queue:
+    """Without a URL, the settings decide, and with none there the embedded Redis is used.
+
+    Keyword arguments override settings. A server given by URL is first contacted on first use.
+    """
+    ensure_logging()
+    loaded = load_settings(**{"redis_url": url} | settings)
+    if "home" not in loaded.model_fields_set:
+        refuse_embedded_in_kubernetes(loaded)
+    return Queue(Store(loaded))
+
+
+def run_schedules(
+    *,
+    queue: Queue,
+    schedules: Iterable[Schedule] = (),
+    stop: threading.Event | None = None,
+    max_late_ms: float | None = None,
+    on_error: ErrorHook | None = None,
+    clock: Now | None = None,
+) -> None:
+    """Be one scheduler replica until `stop` is set, for `schedules` and all stored ones.
+
+    A failed publication goes to `on_error(error, failure)`. Without one it is raised, and every
+    schedule stops. `clock` returns an aware datetime, and replaces Redis's time.
+    """
+    window = queue.store.settings.max_late_ms if max_late_ms is None else max_late_ms
+    publisher = Publisher(
+        queue.store, schedules, max_late_ms=window, on_error=on_error, clock=clock
+    )
+    publisher.run(stop or threading.Event())

@@ -1,0 +1,1 @@
+"""When the example application works. `outpost scheduler schedules` loads every module here."""

@@ -1,0 +1,1 @@
+"""What the example application does. `outpost worker workers` loads every module here."""
