@@ -1,5 +1,6 @@
 """The store directory: where it is, what it holds, and the format it was written in."""
 
+import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
@@ -70,6 +71,18 @@ class StoreDirectory:
                     folder.chmod(0o700)
             if not self._format_file.exists():
                 write_private(self._format_file, f"{FORMAT}\n".encode())
+
+    @contextmanager
+    def locked(self, shared: bool = False) -> Iterator[None]:
+        """Keeps a job from being added or removed while a claim is taken. Never held for a run."""
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            yield
+        finally:
+            # Closing is not enough if another thread has forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
 
     def rotate_logs(self) -> None:
         for log in (self.stdout_log, self.stderr_log):

@@ -50,10 +50,11 @@ def execute(
     return ending, folder
 
 
-def record_abandoned(job: LocalJob, directory: StoreDirectory, reason: str) -> None:
-    """Close the folder of a run whose owner will never do so."""
-    for folder in Outputs(directory).runs(job.id)[-1:]:
-        if (meta := read_meta(folder)).get("status", "running") == "running":
+def record_abandoned(directory: StoreDirectory, job_id: str, claimed_id: str, reason: str) -> None:
+    """Close the folder of a run whose owner will never do so. The next run may have begun."""
+    for folder in Outputs(directory).runs(job_id)[-2:]:
+        meta = read_meta(folder)
+        if (meta.get("jobId"), meta.get("status")) == (claimed_id, "running"):
             _record(folder, meta, Ending("failed", reason))
 
 

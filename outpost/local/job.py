@@ -16,9 +16,10 @@ from outpost.local.outputs import new_job_id
 from outpost.local.scripts import script_command
 from outpost.local.timing import parse_schedule, parse_timeout, zone_name
 from outpost.model.errors import InvalidInput
+from outpost.model.instants import aware, iso, to_ms
+from outpost.model.names import LOCAL_PREFIX
 from outpost.triggers import Once, Trigger
 
-PREFIX = "local."
 SCRIPT_TIMEOUT = 60.0
 CODEX_TIMEOUT = 600.0
 
@@ -44,7 +45,7 @@ class LocalJob:
 
     @property
     def schedule_name(self) -> str:
-        return PREFIX + self.name
+        return LOCAL_PREFIX + self.name
 
     @property
     def kind(self) -> str:
@@ -80,6 +81,26 @@ class LocalJob:
         if self.cwd is not None:
             check_cwd(self.cwd)
         return None if self.script is None else script_command(script_root, self.script)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "kind": self.kind,
+            "schedule": self.schedule,
+            "description": self.trigger.describe(),
+            "timeZone": self.trigger.time_zone,
+            "createdAt": iso(to_ms(self.created_at)),
+            "script": self.script,
+            "prompt": self.prompt,
+            "cwd": self.cwd,
+            "model": self.model,
+            "effort": self.effort,
+            "inheritUserConfig": self.inherit_user_config,
+            "timeout": self.timeout,
+            "repeat": self.repeat,
+            "blueprint": self.blueprint,
+        }
 
     def to_input(self) -> dict[str, Any]:
         """What the stored schedule carries beside its name and trigger."""
@@ -143,6 +164,8 @@ def define_job(
     trigger = parse_schedule(schedule or "", zone, now)
     if repeat is not None and (type(repeat) is not int or repeat < 1):
         raise InvalidInput(f"repeat {repeat!r} is not a whole number of 1 or more")
+    if first := trigger.at if isinstance(trigger, Once) else trigger.next(now):
+        aware(first, "schedule")  # Refuses a year that Redis cannot hold.
     if isinstance(trigger, Once) and (repeat or 1) > 1:
         raise InvalidInput(
             f'schedule "{schedule}" fires once, so it cannot repeat {repeat} times: '
@@ -166,4 +189,7 @@ def define_job(
         blueprint=blueprint,
     )
     job.check(script_root)
+    for field in ("prompt", "script", "cwd"):
+        if re.search("[\ud800-\udfff]", getattr(job, field) or ""):
+            raise InvalidInput(f"{field} holds bytes that are not UTF-8: convert or rename it")
     return job

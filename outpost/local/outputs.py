@@ -57,19 +57,18 @@ class Outputs:
     def delete_all(self, job_id: str) -> None:
         self._delete(job_id)
 
-    def pending_deletes(self, job_id: str | None = None) -> list[Path]:
-        return [path for name, path in self._marks() if job_id in (None, name.partition(".")[0])]
+    def pending_deletes(self) -> list[Path]:
+        return list(map(self._folder, self._marks()))
 
     def retry_deletes(self) -> None:
-        for name, _ in self._marks():
+        for name in self._marks():
             self._delete(name)
 
-    def _marks(self) -> list[tuple[str, Path]]:
+    def _marks(self) -> list[str]:
         try:
-            names = sorted(filter(_PENDING.fullmatch, os.listdir(self._pending)))
+            return sorted(filter(_PENDING.fullmatch, os.listdir(self._pending)))
         except OSError:
             return []
-        return [(name, self._folder(name)) for name in names]
 
     def _folder(self, name: str) -> Path:
         return self._root.joinpath(*name.split("."))

@@ -57,12 +57,12 @@ def parse_now(value: datetime | str) -> datetime:
     text = value.isoformat() if isinstance(value, datetime) else value
     try:
         given = datetime.fromisoformat(text.strip().upper())
-        if 1970 <= given.year < 9000:
+        if 1970 <= given.year < 4999:
             return datetime.fromtimestamp(given.timestamp(), load_zone("UTC"))
     except ValueError:
         pass
     raise InvalidInput(
-        f'now "{text:.60}" is not a timestamp in the years 1970-8999: '
+        f'now "{text:.60}" is not a timestamp in the years 1970-4998: '
         'write "2026-07-06T09:00:00" or "2026-07-06T09:00:00+09:00"'
     )
 

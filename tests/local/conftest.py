@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -8,8 +9,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from outpost.local import LocalJobs
 from outpost.local.directory import StoreDirectory
 
+PAST = "2020-01-01T00:00"
 CODEX = """
 import json, os, sys
 argv = sys.argv[1:]
@@ -121,3 +124,47 @@ if os.fork() == 0:
     stay()
 stay()
 """
+
+
+@pytest.fixture
+def jobs(directory):
+    with LocalJobs() as jobs:
+        yield jobs
+
+
+@pytest.fixture
+def spawn():
+    """Starts `outpost local ...` in a session of its own, and ends what is left of it."""
+    started = []
+
+    def start(*arguments, python=("-m", "outpost", "local")):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        argv = [sys.executable, *python, *map(str, arguments)]
+        started.append(subprocess.Popen(argv, start_new_session=True, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def cli(spawn):
+    def call(*arguments, status=0):
+        process = spawn(*arguments)
+        stdout, stderr = process.communicate(timeout=90)
+        assert process.returncode == status and "Traceback" not in stderr, stdout + stderr
+        return json.loads(stdout) if "--json" in arguments else stdout + stderr
+
+    return call
+
+
+def processes_in(folder):
+    """The processes that work in that folder, as a store's Redis and its scripts do."""
+    found = psutil.process_iter(["cwd", "name"])
+    return [each for each in found if Path(each.info["cwd"] or "/").is_relative_to(folder)]
+
+
+def store_of(jobs):
+    return jobs._held
