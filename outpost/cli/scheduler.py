@@ -6,11 +6,13 @@ import click
 import structlog
 
 from outpost.app import App
-from outpost.cli import options, startup
+from outpost.cli import listening, options, startup
 from outpost.model import tracebacks
 from outpost.model.errors import InvalidInput
 from outpost.model.failure import ErrorHook, Failure
 from outpost.model.instants import iso, to_ms
+from outpost.operations.metrics import SCHEDULER, scheduler_meter
+from outpost.operations.probes import Probes, probe_socket, serving_probes
 from outpost.scheduler.publisher import Publisher
 from outpost.store.store import Store, refuse_embedded_in_kubernetes
 
@@ -21,6 +23,7 @@ log = structlog.get_logger()
 @options.modules
 @options.publishing
 @options.on_error
+@listening.probes
 @options.redis
 @options.logs
 def scheduler(**flags: Any) -> None:
@@ -35,7 +38,10 @@ def scheduler(**flags: Any) -> None:
     hook = startup.error_hook(settings)
     refuse_embedded_in_kubernetes(settings)
     with startup.connected(settings) as store:
-        replica(store, loaded, hook).run(startup.stop_on_signals())
+        publisher = replica(store, loaded, hook)
+        probes = Probes({SCHEDULER: [scheduler_meter(publisher)]})
+        with serving_probes(probe_socket(settings), probes):
+            publisher.run(startup.stop_on_signals())
 
 
 def replica(store: Store, loaded: App, hook: ErrorHook | None) -> Publisher:

@@ -4,7 +4,9 @@ from typing import Any
 
 import click
 
-from outpost.cli import options, startup
+from outpost.cli import listening, options, startup
+from outpost.operations.metrics import WORKER, worker_meter
+from outpost.operations.probes import Probes, probe_socket, serving_probes
 from outpost.store.store import refuse_embedded_in_kubernetes
 from outpost.worker.worker import Worker
 
@@ -14,6 +16,7 @@ from outpost.worker.worker import Worker
 @options.working
 @click.option("--burst", is_flag=True, help="Exit when the queues are empty.")
 @options.on_error
+@listening.probes
 @options.redis
 @options.logs
 def worker(burst: bool, **flags: Any) -> None:
@@ -24,4 +27,6 @@ def worker(burst: bool, **flags: Any) -> None:
     hook = startup.error_hook(settings)
     refuse_embedded_in_kubernetes(settings)
     with startup.connected(settings) as store:
-        Worker(store, loaded.registry, hook).work(burst)
+        working = Worker(store, loaded.registry, hook)
+        with serving_probes(probe_socket(settings), Probes({WORKER: [worker_meter(working)]})):
+            working.work(burst)
