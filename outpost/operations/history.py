@@ -1,0 +1,65 @@
+"""Questions to one history."""
+
+from collections.abc import Iterable
+from datetime import UTC, tzinfo
+
+from outpost.model.entry import STATUSES, Entry
+from outpost.model.errors import InvalidInput
+from outpost.model.instants import from_ms
+from outpost.model.names import ONE_OFF
+from outpost.operations.lookup import find_schedule
+from outpost.operations.queries import (
+    Moment,
+    Page,
+    check_choice,
+    check_paging,
+    page_of,
+    read_moment,
+)
+from outpost.store import history
+from outpost.store.store import Store
+
+MAX_IN_FLIGHT = 10_000
+
+
+def log(
+    store: Store,
+    name: str,
+    *,
+    domain: str | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    status: str | Iterable[str] | None = None,
+    offset: int = 0,
+    limit: int | None = 100,
+) -> Page[Entry]:
+    """Latest slot first. `name` may be `ONE_OFF`. Dates are read in the schedule's zone.
+
+    `status` is one or several, in a list or separated by commas.
+    """
+    window = check_paging(offset, limit)
+    given = [status] if isinstance(status, str) else status or ()
+    wanted = {check_choice(s, "status", STATUSES) for each in given for s in each.split(",") if s}
+    zone, now = zone_of(store, name, domain), from_ms(store.time())
+    first = read_moment(since, "since", zone, now) if since else None
+    last = read_moment(until, "until", zone, now, day_end=True) if until else None
+    if first and last and last < first:
+        raise InvalidInput(f"until {last.isoformat()} is before since {first.isoformat()}")
+    found = [
+        entry
+        for entry in history.entries(store, name, MAX_IN_FLIGHT)
+        if (not wanted or entry.status in wanted)
+        and (not first or entry.last_slot >= first)
+        and (not last or entry.slot <= last)
+    ]
+    return page_of(found[window], len(found), offset)
+
+
+def zone_of(store: Store, name: str, domain: str | None = None) -> tzinfo:
+    if name == ONE_OFF:
+        return UTC
+    held = find_schedule(store, name, domain)
+    try:
+        return held.load().schedule.when.zone
+    except InvalidInput:
+        return UTC  # its history is still worth reading

@@ -1,0 +1,28 @@
+"""Finding one schedule or job, or saying why there is none."""
+
+from outpost.model.entry import Entry
+from outpost.model.errors import NotFound
+from outpost.model.names import MAX_NAME, check_text, suggestion
+from outpost.store import definitions, history, survey
+from outpost.store.definitions import Held
+from outpost.store.store import Store
+
+
+def find_schedule(store: Store, name: str, domain: str | None = None) -> Held:
+    for held in definitions.read(store, [check_text(name, "schedule name", MAX_NAME)]):
+        if domain is not None and (actual := held.load().schedule.domain) != domain:
+            raise NotFound(f'schedule "{name}" is in the domain "{actual}", not "{domain}"')
+        return held
+    known = survey.nearby_names(store, name)
+    hint = (
+        suggestion(name, known)
+        if known
+        else f". Redis ({store.location}) knows no schedule yet: start a scheduler, or store one"
+    )
+    raise NotFound(f'there is no schedule "{name}"{hint}')
+
+
+def find_job(store: Store, job_id: str) -> Entry:
+    if entry := history.job(store, check_text(job_id, "job id")):
+        return entry
+    raise NotFound(f'there is no job "{job_id}", or it has expired. A history lists job ids')
