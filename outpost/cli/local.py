@@ -112,8 +112,9 @@ def output(jobs: LocalJobs, as_json: bool, job: str) -> None:
 @_in_store
 def tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
     """Run each job that is due. Exits with 1 if one failed."""
-    _prepare_to_run()
-    result = jobs.tick(on_result=None if as_json else _print_result, **options)
+    _interrupt_on_sigterm()
+    on_result = None if as_json else _print_result
+    result = jobs.tick(on_start=_silence_the_engine, on_result=on_result, **options)
     if as_json:
         _print(result.to_json())
     else:
@@ -134,7 +135,8 @@ def tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
 @_in_store
 def run(jobs: LocalJobs, as_json: bool, job: str, execute: bool, allow_codex: bool) -> None:
     """Run a job now, leaving its schedule as it is. Exits with 1 if it failed."""
-    _prepare_to_run()
+    _interrupt_on_sigterm()
+    _silence_the_engine()
     result = jobs.run(job, execute=execute, allow_codex=allow_codex)
     if as_json:
         _print(result.to_json() | {"dryRun": not execute})
@@ -196,12 +198,16 @@ def install_tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
     _print(done.to_json() if as_json else installation_report(done, options["execute"]))
 
 
-def _prepare_to_run() -> None:
+def _silence_the_engine(*_: object) -> None:
+    """Each job gets one line on stdout, which the engine's log would repeat."""
     from outpost.model.logs import configure_logging
 
-    # Each job gets one line on stdout, which the engine's log would repeat.
     configure_logging("critical")
-    # As on Ctrl+C, the job's processes are then ended and its claim is given up.
+
+
+def _interrupt_on_sigterm() -> None:
+    # As on Ctrl+C, the job's processes are then ended and its claim is given up. The function of
+    # this name in `startup` comes with the whole engine, which an idle tick does not load.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

@@ -1,13 +1,18 @@
 """Finding, adding and removing the jobs of one open store."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from outpost.local.job import LocalJob
 from outpost.local.stored import StoredJob
-from outpost.model.errors import InvalidInput, NotFound, Refused
+from outpost.model.errors import InvalidInput, NotFound, RedisOutage, Refused
 from outpost.model.instants import to_ms
 from outpost.model.names import LOCAL_PREFIX, suggestion
 from outpost.store import definitions, ended_jobs, history
 from outpost.store.store import Store
 from outpost.triggers import Once
+
+_T = TypeVar("_T")
 
 
 class Unreadable(Refused):
@@ -16,6 +21,14 @@ class Unreadable(Refused):
     def __init__(self, name: str, cause: Exception) -> None:
         super().__init__(f"{cause}. Remove it with `outpost local remove {name}`")
         self.name = name
+
+
+def despite_a_restart(action: Callable[[], _T]) -> _T:
+    """If the embedded Redis dies, the store starts it again before it raises."""
+    try:
+        return action()
+    except RedisOutage:
+        return action()
 
 
 def read_jobs(

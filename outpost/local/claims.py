@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from outpost.local.catalog import despite_a_restart
 from outpost.local.directory import StoreDirectory
 from outpost.local.execution import record_abandoned
 from outpost.local.owners import OwnerState, identity, owner_state
@@ -15,7 +16,6 @@ from outpost.model.names import LOCAL_PREFIX, manual_job_id
 from outpost.store import census, definitions, history, leases
 from outpost.store.leases import Claim, Report
 from outpost.store.offers import slot_offer
-from outpost.store.outages import persist
 from outpost.store.publishing import Stretch, Verdict, publish_in_place, record_missed
 from outpost.store.store import Store
 
@@ -146,4 +146,4 @@ def _count(store: Store, stored: StoredJob, slot: datetime, clock: datetime) -> 
     # With an end, the rest of outpost also knows that no more slots are coming.
     end = (from_ms(stored.cursor) if ahead else slot) if runs == repeat else None
     schedule = replace(stored, runs=runs, early=early, end=end).to_schedule()
-    persist(lambda: definitions.put(store, [schedule]))
+    despite_a_restart(lambda: definitions.put(store, [schedule]))

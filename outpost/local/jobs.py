@@ -135,6 +135,7 @@ class LocalJobs:
         limit: int | None = None,
         execute: bool = False,
         allow_codex: bool = False,
+        on_start: Callable[[LocalJob], object] | None = None,
         on_result: Callable[[RunResult], object] | None = None,
     ) -> TickResult:
         """Run what is due, or without `execute` only say what is. A job's failure is a result."""
@@ -147,7 +148,8 @@ class LocalJobs:
                 if execute:
                     self.directory.rotate_logs()
                     self._outputs.retry_deletes()
-                for result in self._runner(store, execute, allow_codex).tick(instant, limit):
+                runner = Runner(store, self.directory, execute, allow_codex, self._grace, on_start)
+                for result in runner.tick(instant, limit):
                     results.append(result)
                     if on_result:
                         on_result(result)
@@ -158,7 +160,7 @@ class LocalJobs:
         with self._open_for(job, prepare=execute) as store:
             if execute:
                 self._outputs.retry_deletes()
-            return self._runner(store, execute, allow_codex).run(job)
+            return Runner(store, self.directory, execute, allow_codex, self._grace).run(job)
 
     def remove(self, job: str, *, delete_outputs: bool = False) -> str:
         """Remove a job and its history, unless it is claimed. Returns its name."""
@@ -232,9 +234,6 @@ class LocalJobs:
             raise no_such_job(job, [])
         with self._open(prepare) as store:
             yield store
-
-    def _runner(self, store: Store, execute: bool, allow_codex: bool) -> Runner:
-        return Runner(store, self.directory, execute, allow_codex, self._grace)
 
     def _statuses(
         self,

@@ -142,11 +142,14 @@ class Supervisor:
         if _ADOPTS_ORPHANS:
             return set() if self._childless else set(psutil.Process().children(recursive=True))
         # Elsewhere an orphan is known by its session, or by having been seen with its parent.
+        self._seen = set(filter(_is_alive, self._seen))
+        parents = {process.pid for process in self._seen}
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if os.getsid(process.pid) == self.command.pid or process.parent() in self._seen:
+                ours = os.getsid(process.pid) == self.command.pid or process.ppid() in parents
+                if ours and _is_alive(process):
                     self._seen.add(process)
-        self._seen = set(filter(_is_alive, self._seen))
+                    parents.add(process.pid)
         return self._seen
 
     def _signal_tree(self, *numbers: int) -> None:

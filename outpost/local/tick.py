@@ -1,6 +1,6 @@
 """Starting jobs: each one that is due, or one on demand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from outpost.local.capture import clip
-from outpost.local.catalog import find_job, read_jobs
+from outpost.local.catalog import despite_a_restart, find_job, read_jobs
 from outpost.local.claims import HeldClaim, abandon, claim_manual, claim_slot, held_claims
 from outpost.local.directory import StoreDirectory
 from outpost.local.execution import execute
@@ -16,12 +16,11 @@ from outpost.local.job import LocalJob
 from outpost.local.redaction import redact
 from outpost.local.results import RunResult
 from outpost.local.stored import HANDLER, StoredJob
-from outpost.model.errors import InvalidInput, OutpostError, RedisOutage, RedisUnavailable, Refused
+from outpost.model.errors import InvalidInput, OutpostError, RedisUnavailable, Refused
 from outpost.model.instants import iso, to_ms
 from outpost.model.outcome import Outcome
 from outpost.store import census, leases
 from outpost.store.leases import Claim, Report
-from outpost.store.outages import persist
 from outpost.store.publishing import Verdict
 from outpost.store.store import Store
 
@@ -40,14 +39,15 @@ class Runner:
     execute: bool
     allow_codex: bool
     grace: float
+    on_start: Callable[[LocalJob], object] | None = None
 
     def tick(self, now: datetime | None, limit: int | None) -> Iterator[RunResult]:
         """Go through the due jobs one after another, the longest overdue first."""
-        jobs, unreadable = persist(lambda: read_jobs(self.store))
+        jobs, unreadable = despite_a_restart(lambda: read_jobs(self.store))
         for error in unreadable:
             yield RunResult(None, error.name, "failed", reason=str(error))
         clock = datetime.now(UTC)
-        claims = persist(lambda: held_claims(self.store))
+        claims = despite_a_restart(lambda: held_claims(self.store))
         for stored in jobs:
             if lost := self.recover(stored.job, claims.get(stored.job.name), now):
                 yield lost
@@ -56,12 +56,7 @@ class Runner:
         for stored in sorted(due, key=lambda each: each.next_run(clock) or clock):
             if started == limit:
                 return
-            try:
-                result = self._start_if_due(stored.job.name, now)
-            except Exception as error:
-                reason = redact(str(error) if isinstance(error, OutpostError) else repr(error))
-                result = RunResult(stored.job.id, stored.job.name, "failed", reason=reason)
-            if result:
+            if result := self._attempt(stored.job, now):
                 started += result.status != "blocked"
                 yield result
 
@@ -94,10 +89,18 @@ class Runner:
         reason = abandon(self.store, self.directory, job.id, claim, "its process died")
         return RunResult(job.id, job.name, "failed", claim.slot, reason) if reason else None
 
+    def _attempt(self, job: LocalJob, now: datetime | None) -> RunResult | None:
+        try:
+            # Safe to repeat: a slot that was claimed the first time is no longer open.
+            return despite_a_restart(lambda: self._start_if_due(job.name, now))
+        except Exception as error:
+            reason = redact(str(error) if isinstance(error, OutpostError) else repr(error))
+            return RunResult(job.id, job.name, "failed", reason=reason)
+
     def _start_if_due(self, name: str, now: datetime | None) -> RunResult | None:
         with self.directory.locked(shared=True):
             # Read again, since the jobs before this one may have taken hours.
-            found, _ = persist(lambda: read_jobs(self.store, [name]))
+            found, _ = read_jobs(self.store, [name])
             clock = datetime.now(UTC)
             if not found or not (slot := found[0].open_slot(now or clock, clock)):
                 return None
@@ -109,26 +112,17 @@ class Runner:
                 return RunResult(job.id, name, "blocked", slot, obstacle)
             if not self.execute:
                 return self._preview(job, slot)
-            verdict, claim = self._claim(stored, slot, clock)
+            verdict, claim = claim_slot(self.store, stored, slot, clock, self.grace)
         if claim:
             return self._perform(job, claim, slot, "schedule")
         if verdict is Verdict.BUSY:
             return RunResult(job.id, name, "blocked", slot, "another process is running it")
         return None  # Another tick took the slot.
 
-    def _claim(
-        self, stored: StoredJob, slot: datetime, clock: datetime
-    ) -> tuple[Verdict, Claim | None]:
-        try:
-            return claim_slot(self.store, stored, slot, clock, self.grace)
-        except RedisOutage:
-            # The server is back by now. A claim that got through ends when this process has gone.
-            return claim_slot(self.store, stored, slot, clock, self.grace)
-
     def _pass_over(self, stored: StoredJob, slot: datetime, clock: datetime) -> None:
         """Give its outcome to a slot that must not run. Redis itself skips a disabled one."""
         if self.execute and slot <= clock:
-            _, claim = self._claim(stored, slot, clock)
+            _, claim = claim_slot(self.store, stored, slot, clock, self.grace)
             if claim:
                 reason = _RAN_EARLY if stored.ran_early(slot) else "disabled"
                 leases.finish(self.store, claim.lease, Report("skipped", reason))
@@ -155,6 +149,8 @@ class Runner:
 
         def handle(_: "Context") -> Outcome:
             nonlocal output
+            if self.on_start:
+                self.on_start(job)
             about = {"jobId": claim.job_id, "slot": iso(to_ms(slot)), "origin": origin}
             ending, folder = execute(job, self.directory, about)
             output = folder / "output.md"

@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 def job_table(statuses: Sequence[JobStatus]) -> str:
     if not statuses:
         return "There are no local jobs. `outpost local create` adds one."
-    rows = [("ID", "NAME", "RUNS", "SCHEDULE", "STATE", "NEXT RUN", "LAST")]
+    rows = [("ID", "NAME", "KIND", "SCHEDULE", "STATE", "NEXT RUN", "LAST")]
     for status in statuses:
         job, last = status.job, status.history[0].status if status.history else "-"
         upcoming = _time(status.next_run, job.trigger.zone)

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -82,14 +81,6 @@ def script(directory):
 @pytest.fixture
 def codex(home):
     return StandIn(home / "bin" / "codex", CODEX, 'print("All is well.", file=answer)')
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return result
 
 
 def is_running(pid):

@@ -11,8 +11,10 @@ from outpost.local import LocalJobs, claims
 from outpost.local.catalog import find_job
 from outpost.local.owners import identity, owner_state
 from outpost.model.errors import Refused
+from outpost.store import controls
 from outpost.store.housekeeping import Housekeeper
-from tests.local.conftest import PAST, is_running, pids_in, store_of, stubborn_tree, wait_for
+from tests.local.conftest import PAST, is_running, pids_in, store_of, stubborn_tree
+from tests.support.waiting import eventually
 
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
 
@@ -51,9 +53,9 @@ def test_eight_racing_ticks_run_a_due_job_once(spawn, script, home, now):
 def test_a_tick_killed_mid_job_leaves_no_descendant_and_no_repeat(jobs, spawn, script, home, kill):
     jobs.create(schedule=PAST, script=script(stubborn_tree(home / "pids"), "job.py"), name="job")
     tick = spawn("tick", "--execute")
-    wait_for(lambda: len(pids_in(home / "pids")) == 4)
+    eventually(lambda: len(pids_in(home / "pids")) == 4)
     kill(tick.pid, signal.SIGKILL)
-    wait_for(lambda: not any(map(is_running, pids_in(home / "pids"))))
+    eventually(lambda: not any(map(is_running, pids_in(home / "pids"))))
 
     assert outcomes(jobs.tick(execute=True)) == []
     assert jobs.show("job").claim.owner_state == "gone"
@@ -68,9 +70,9 @@ def test_a_tick_killed_mid_job_leaves_no_descendant_and_no_repeat(jobs, spawn, s
 
 def test_a_frozen_tick_keeps_its_claim_past_its_expiry_and_then_finishes(jobs, spawn, gated, home):
     jobs.create(schedule="every 1s", script=gated, name="job")
-    wait_for(lambda: jobs.show("job").state == "due")
+    eventually(lambda: jobs.show("job").state == "due")
     tick = spawn("tick", "--execute")
-    wait_for(lambda: pids_in(home / "pids"))
+    eventually(lambda: pids_in(home / "pids"))
     tick.send_signal(signal.SIGSTOP)
     redis = store_of(jobs).redis
     redis.zadd("outpost:leases", {jobs.show("job").claim.lease: 1})  # As after a night asleep.
@@ -89,9 +91,9 @@ def test_a_frozen_tick_keeps_its_claim_past_its_expiry_and_then_finishes(jobs, s
 def test_the_timeout_holds_while_the_tick_is_frozen(jobs, spawn, gated, home):
     jobs.create(schedule=PAST, script=gated, name="job", timeout=2)
     tick = spawn("tick", "--execute")
-    wait_for(lambda: pids_in(home / "pids"))
+    eventually(lambda: pids_in(home / "pids"))
     tick.send_signal(signal.SIGSTOP)
-    wait_for(lambda: not is_running(*pids_in(home / "pids")))
+    eventually(lambda: not is_running(*pids_in(home / "pids")))
     tick.send_signal(signal.SIGCONT)
     assert tick.wait() == 1 and "timed out" in jobs.output("job")
 
@@ -103,7 +105,7 @@ def test_a_tick_told_to_stop_ends_its_job_and_gives_up_the_claim(jobs, spawn, ga
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     tick = spawn("tick", "--execute")
     signal.signal(signal.SIGINT, before)
-    wait_for(lambda: pids_in(home / "pids"))
+    eventually(lambda: pids_in(home / "pids"))
     tick.send_signal(number)
     assert tick.wait() != 0 and not is_running(*pids_in(home / "pids"))
     assert jobs.show("job").state == "completed" and "interrupted" in jobs.output("job")
@@ -112,7 +114,7 @@ def test_a_tick_told_to_stop_ends_its_job_and_gives_up_the_claim(jobs, spawn, ga
 def test_a_manual_run_holds_the_same_claim_and_the_job_stays_due(jobs, spawn, gated, home):
     jobs.create(schedule=PAST, script=gated, name="job")
     manual = spawn("run", "job", "--execute")
-    wait_for(lambda: pids_in(home / "pids"))
+    eventually(lambda: pids_in(home / "pids"))
     assert outcomes(jobs.tick(execute=True)) == ["blocked"]
     for refused in (lambda: jobs.run("job", execute=True), lambda: jobs.remove("job")):
         with pytest.raises(Refused, match="is running it"):
@@ -129,7 +131,7 @@ def test_a_lease_covers_both_timeouts_and_the_grace_from_its_own_claim_time(
     jobs.create(schedule=PAST, script=gated, prompt="Sum it up", name="b")
     jobs.create(schedule=PAST, script="first.sh", name="c")
     tick = spawn("tick", "--execute", "--allow-codex", "--now", TOMORROW.isoformat())
-    wait_for(lambda: pids_in(home / "pids"))
+    eventually(lambda: pids_in(home / "pids"))
     first, second, third = map(jobs.show, "abc")
     renewed = second.claim.expires_at - timedelta(seconds=60 + 600 + 60)
     assert first.history[0].finished_at <= renewed <= datetime.now(UTC)
@@ -141,8 +143,8 @@ def test_a_lease_covers_both_timeouts_and_the_grace_from_its_own_claim_time(
 def test_a_heartbeat_renews_the_claim_and_stops_with_the_run(jobs, spawn, gated, home):
     jobs.create(schedule=PAST, script=gated, name="job")
     tick = spawn("tick", "--execute")
-    first = wait_for(lambda: jobs.show("job").claim)
-    wait_for(lambda: jobs.show("job").claim.expires_at > first.expires_at)
+    first = eventually(lambda: jobs.show("job").claim)
+    eventually(lambda: jobs.show("job").claim.expires_at > first.expires_at)
     (home / "go").touch()
     assert tick.wait() == 0 and store_of(jobs).redis.zcard("outpost:leases") == 0
 
@@ -151,7 +153,7 @@ def test_an_expired_claim_of_a_reused_pid_is_stale(jobs, script, monkeypatch):
     jobs.create(schedule=PAST, script=script("true"), name="job", timeout=0.05)
     host, pid, _, *scope = identity().rsplit(":", 4)
     claim_as(":".join([host, pid, "1", *scope]), jobs, monkeypatch)
-    assert wait_for(lambda: outcomes(jobs.tick(execute=True))) == ["failed"]
+    assert eventually(lambda: outcomes(jobs.tick(execute=True))) == ["failed"]
     assert jobs.remove("job") == "job"
 
 
@@ -173,3 +175,12 @@ def test_an_owner_is_judged_only_within_its_boot_and_pid_namespace():
     assert owner_state(f"renamed:{pid}:{start}:{boot}:{namespace}") == "alive"
     assert owner_state(f"{host}:{pid}:{start}:earlier:{namespace}") == "gone"
     assert owner_state(f"{host}:{pid}:{start}:{boot}:7") == "unverifiable"
+
+
+def test_cancelling_a_running_job_ends_its_processes(jobs, spawn, gated, home):
+    jobs.create(schedule=PAST, script=gated, name="job")
+    tick = spawn("tick", "--execute")
+    eventually(lambda: pids_in(home / "pids"))
+    controls.cancel(store_of(jobs), jobs.show("job").history[0].job_id, "no longer needed")
+    assert tick.wait() == 1 and not is_running(*pids_in(home / "pids"))
+    assert [entry.status for entry in jobs.show("job").history] == ["cancelled"]

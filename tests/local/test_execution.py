@@ -7,15 +7,18 @@ import signal
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
+from outpost.local import process
 from outpost.local.execution import execute
 from outpost.local.job import define_job
 from outpost.local.outputs import RUNS_KEPT, Outputs
 from outpost.model.errors import InvalidInput
-from tests.local.conftest import is_running, pids_in, stubborn_tree, wait_for
+from tests.local.conftest import is_running, pids_in, stubborn_tree
 from tests.support.programs import require
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -214,6 +217,20 @@ def test_a_timeout_ends_the_whole_process_tree(run, script, codex, home, step):
     assert list(map(is_running, pids_in(home / "pids"))) == [False] * 4
 
 
+def test_without_adopting_orphans_a_timeout_still_ends_a_new_session(
+    run, script, home, monkeypatch
+):
+    source = Path(process._SUPERVISOR).read_text()
+    (home / "as_on_macos.py").write_text(source.replace('sys.platform == "linux"', "False"))
+    monkeypatch.setattr(process, "_SUPERVISOR", str(home / "as_on_macos.py"))
+    leaves = "import subprocess as s; p = s.Popen(['sleep', '100'], start_new_session=True)"
+    ending, folder = run(
+        script=script(f"{leaves}; print(p.pid, flush=True); p.wait()", "job.py"), timeout=2
+    )
+    assert "timed out" in ending.reason
+    assert not is_running(*pids_in(folder / "script.stdout"))
+
+
 def test_a_timeout_sends_term_first_and_keeps_what_was_printed(run, script):
     polite = script("trap 'echo cleaned up; exit 0' TERM; echo started; sleep 100 & wait")
     ending, _ = run(script=polite, timeout=1)
@@ -229,7 +246,7 @@ def test_a_background_process_neither_holds_up_nor_outlives_its_run(run, script)
 def test_a_script_ends_when_its_supervisor_is_killed(run, script, home):
     ending, _ = run(script=script(f"echo $$ > {home}/pids; sleep 0.5; kill -9 $PPID; sleep 100"))
     assert ending.reason.endswith(f"ended with status {-signal.SIGKILL}")
-    wait_for(lambda: not is_running(*pids_in(home / "pids")))
+    eventually(lambda: not is_running(*pids_in(home / "pids")))
 
 
 def test_at_most_a_megabyte_of_each_stream_is_retained_while_it_is_read(run, script):

@@ -18,8 +18,9 @@ import pytest
 from packaging.requirements import Requirement
 
 import outpost
-from tests.local.conftest import PAST, processes_in, wait_for
+from tests.local.conftest import PAST, processes_in
 from tests.support.programs import require
+from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.skipif(
@@ -105,7 +106,7 @@ def user():
         finally:
             subprocess.run([crontab, "-u", name, "-r"], capture_output=True)
             try:
-                wait_for(lambda: not processes_in(folder))
+                eventually(lambda: not processes_in(folder))
             finally:
                 subprocess.run([userdel, "--force", name], check=True)
 
@@ -139,9 +140,9 @@ def test_the_cron_daemon_runs_the_installed_line_and_the_jobs_output_appears(use
 
     daemon = subprocess.Popen([system("cron"), "-f"], env={"PATH": SYSTEM_PATH})
     try:
-        assert f"{job['name']}: success" in wait_for(logged, seconds=200)
+        assert f"{job['name']}: success" in eventually(logged, timeout=200)
     finally:
         daemon.terminate()
         daemon.wait()
     assert user.local("output", job["id"])["output"] == f"hello from {user.account.pw_name}\n"
-    wait_for(lambda: not processes_in(user.home))
+    eventually(lambda: not processes_in(user.home))

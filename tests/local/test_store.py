@@ -1,13 +1,16 @@
 """The store across kills of its Redis, and across releases."""
 
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 from outpost.local import LocalJobs
 from outpost.model.errors import Refused
-from tests.local.conftest import PAST, pids_in, processes_in, wait_for
+from tests.local.conftest import PAST, pids_in, processes_in
+from tests.support.waiting import eventually
 
 WRITER = """
 import itertools, sys
@@ -60,7 +63,7 @@ def test_a_job_is_recorded_and_the_tick_goes_on_when_redis_dies_under_it(
     for name in "ab":
         jobs.create(schedule=PAST, script=waits, name=name)
     tick = spawn("tick", "--execute")
-    wait_for(lambda: pids_in(home / "pids"))
+    eventually(lambda: pids_in(home / "pids"))
     kill_redis(directory)
     (home / "go").touch()
     assert tick.wait() == 0
@@ -81,3 +84,31 @@ def test_a_store_of_a_newer_or_unknown_format_is_refused_untouched(directory, wr
         with pytest.raises(Refused, match=cause):
             command()
     assert sorted(directory.root.rglob("*")) == before
+
+
+def test_a_store_written_in_format_1_still_opens_and_runs(home):
+    shutil.copytree(Path(__file__).with_name("stores") / "format-1", home / ".outpost")
+    with LocalJobs() as jobs:
+        states = {each.job.name: each.state for each in jobs.list()}
+        assert states == {
+            "claimed": "claimed",
+            "digest": "due",
+            "hourly": "due",
+            "once": "completed",
+            "twice": "completed",
+        }
+        digest, hourly = jobs.show("digest").job, jobs.show("hourly")
+        assert (digest.prompt, digest.script, digest.cwd) == ("Résumé, please", "hello.sh", "/usr")
+        assert (digest.model, digest.effort, digest.timeout) == ("o3", "low", 90)
+        assert digest.trigger.describe() == "At 09:00 every day (Europe/Paris)"
+        assert [(e.status, e.count) for e in hourly.history] == [
+            ("success", 1),
+            ("missed", 2),
+            ("success", 1),
+        ]
+        assert (hourly.runs_left, jobs.output("hourly")) == (4, "hello\n")
+
+        assert jobs.release("claimed").owner_state == "unverifiable"
+        ran = {each.name: each.status for each in jobs.tick(execute=True).results}
+        assert ran == {"digest": "blocked", "hourly": "success"}
+        assert jobs.show("hourly").runs_left == 3

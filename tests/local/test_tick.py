@@ -15,7 +15,8 @@ from outpost.model.schedule import Schedule
 from outpost.store import definitions, history
 from outpost.store.publishing import Verdict
 from outpost.triggers import Every
-from tests.local.conftest import PAST, store_of, wait_for
+from tests.local.conftest import PAST, store_of
+from tests.support.waiting import eventually
 
 HOUR = timedelta(hours=1)
 
@@ -132,7 +133,7 @@ def test_a_slot_that_ran_early_is_skipped_when_its_time_comes(jobs, create_ago, 
     job = create_ago(HOUR - timedelta(seconds=2), schedule="1h", script=name)
     jobs.tick(now=job.trigger.at, execute=True)
     assert jobs.show(job.id).state == "completed"
-    wait_for(lambda: datetime.now(UTC) > job.trigger.at)
+    eventually(lambda: datetime.now(UTC) > job.trigger.at)
     assert statuses(jobs.tick(execute=True)) == []
     assert runs() == 1
 
