@@ -5,9 +5,8 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from outpost.domains.destination import local_path
@@ -15,6 +14,7 @@ from outpost.domains.environment import expand
 from outpost.domains.values import to_json
 from outpost.model.errors import InvalidInput, OutpostError
 
+_LINE = '{"id":%s,"channel":%s,"address":%s,"subject":%s,"body":%s}\n'
 _PHONE = re.compile(r"\+?[\d ().-]{5,30}")
 _MAILBOX = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[\w.-]+", re.ASCII)
 # Apprise splits targets at spaces, commas, semicolons, slashes and brackets, after unquoting.
@@ -28,8 +28,7 @@ class Undelivered(OutpostError):
     """A message did not leave. It stays in the outbox."""
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     id: str
     channel: str
     address: str | None
@@ -50,7 +49,7 @@ class FileChannel:
         return value
 
     def send(self, messages: Sequence[Message]) -> None:
-        content = "".join(to_json(vars(message)) + "\n" for message in messages)
+        content = "".join([_LINE % tuple(map(to_json, message)) for message in messages])
         # Some readers also end a line at these, which JSON leaves bare.
         for character in "\x85\u2028\u2029":
             content = content.replace(character, f"\\u{ord(character):04x}")

@@ -7,7 +7,16 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, CursorResult, Executable, NullPool, create_engine, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    CursorResult,
+    Executable,
+    NullPool,
+    Table,
+    create_engine,
+    make_url,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from outpost.domains import sqlite
@@ -119,6 +128,10 @@ class Database:
                 with suppress(DBAPIError):
                     self.connection.exec_driver_sql("ROLLBACK")
             raise
+
+    def note_growth(self, table: Table) -> None:
+        """One of outpost's tables has gained many rows."""
+        self.read(lambda: self.dialect.note_growth(self.connection, table))
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

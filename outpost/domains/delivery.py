@@ -2,26 +2,26 @@
 
 import json
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import delete, or_, select, true, update
+from sqlalchemy import delete, func, or_, select, update
 
 from outpost.domains.archive_files import release
 from outpost.domains.channels import Channel, Message, Undelivered, open_channel
 from outpost.domains.database import Database
 from outpost.domains.domain import OUTBOX, Domain
 from outpost.domains.ledger import lines, outbox, runs
-from outpost.domains.outbox import ID, close_batches
+from outpost.domains.outbox import CLAIM_SECONDS, ID, close_batches
+from outpost.domains.progress import MAX_LISTED
 from outpost.model.errors import OutpostError, PublishConflict
 
-_CLAIM_SIZE = 2000
-_CLAIM_SECONDS = 120
+_WINDOW = 2500
 # What was sent is settled this often, which bounds what a kill makes go out twice.
 _SETTLE_SECONDS = 1
 _FIRST_RETRY, _LAST_RETRY = 30, 6 * 3600
@@ -30,14 +30,31 @@ _PATIENCE, _PATIENCE_SECONDS = 25, 15
 _ABANDONED_SECONDS = 3600
 _KEEP_RUNS_SECONDS = 90 * 86_400
 
-Item = Any
+# A kind and a channel.
+Route = tuple[str, str]
+
+
+class Item(NamedTuple):
+    id: int
+    kind: str
+    channel: str
+    address: str
+    subject: str
+    body: str
+    attempts: int
+    holder: str | None
+    due_at: float
+
+
+_COLUMNS = [outbox.c[name] for name in Item._fields]
 
 
 @dataclass
 class Deliveries:
     delivered: int = 0
+    files: int = 0
     failed: int = 0
-    causes: dict[str, str] = field(default_factory=dict)
+    causes: dict[int, str] = field(default_factory=dict)
 
 
 class Courier:
@@ -52,39 +69,49 @@ class Courier:
         self._everything = schedule == OUTBOX
         self._publish = publish
         self._channels: dict[str, Channel] = {}
-        self._failures: Counter[tuple[str, str]] = Counter()
-        self._wasted: dict[tuple[str, str], float] = {}
+        self._failures: Counter[Route] = Counter()
+        self._wasted: dict[Route, float] = defaultdict(float)
         self._result = Deliveries()
 
     def deliver(self, retry_now: bool = False) -> Deliveries:
         database = self._database
         if self._everything:
             self._tidy()
-        wanted = [
-            outbox.c.domain == self._domain.spec.name,
-            true() if self._everything else outbox.c.schedule == self._holder,
-        ]
+        wanted = [outbox.c.domain == self._domain.spec.name]
+        if not self._everything:
+            wanted.append(outbox.c.schedule == self._holder)
         after = 0
-        while True:
-            # A schedule never overlaps itself, so its own claim is that of a killed worker.
+        # A window of ids at a time, so that no plan can read the whole outbox for each claim.
+        while last := database.read(partial(self._window_end, after)):
+            # A schedule never overlaps itself, so its own claim is free to take.
             free = or_(outbox.c.due_at <= time.time(), outbox.c.holder == self._holder)
             due = or_(free, outbox.c.holder.is_(None)) if retry_now else free
-            query = select(outbox).where(outbox.c.id > after, due, *wanted).order_by(outbox.c.id)
+            query = select(*_COLUMNS).where(outbox.c.id.between(after + 1, last), due, *wanted)
             for kind, channel in filter(self._given_up, self._failures):
                 query = query.where(or_(outbox.c.kind != kind, outbox.c.channel != channel))
-            if not database.read(partial(self._any, query)):
-                return self._result
-            if items := database.write(outbox.name, partial(self._claim, query)):
-                after = self._send(items)
+            items = []
+            if database.read(partial(self._any, query)):
+                items = database.write(outbox.name, partial(self._claim, query))
+            unfinished = self._send(items) if items else None
+            after = last if unfinished is None else unfinished
+        return self._result
+
+    def _window_end(self, after: int) -> int | None:
+        ids = select(outbox.c.id).where(outbox.c.id > after).order_by(outbox.c.id).limit(_WINDOW)
+        return self._database.execute(select(func.max(ids.subquery().c.id))).scalar()
 
     def _any(self, query: Any) -> bool:
         return self._database.execute(query.limit(1)).first() is not None
 
-    def _claim(self, query: Any) -> Sequence[Item]:
-        items = self._database.execute(query.limit(_CLAIM_SIZE)).all()
-        self._set(
-            [item[0] for item in items], holder=self._holder, due_at=time.time() + _CLAIM_SECONDS
-        )
+    def _claim(self, query: Any) -> list[Item]:
+        items = [*map(Item._make, self._database.execute(query.order_by(outbox.c.id)).all())]
+        now = time.time()
+        lapsing = [
+            item.id
+            for item in items
+            if item.holder != self._holder or item.due_at < now + CLAIM_SECONDS / 2
+        ]
+        self._set(lapsing, holder=self._holder, due_at=now + CLAIM_SECONDS)
         return items
 
     def _set(self, ids: list[int], **values: Any) -> None:
@@ -92,49 +119,56 @@ class Courier:
         if ids:
             self._database.execute(update(outbox).where(chosen).values(values), ids)
 
-    def _given_up(self, route: tuple[str, str]) -> bool:
-        return self._failures[route] >= _PATIENCE or self._wasted.get(route, 0) > _PATIENCE_SECONDS
+    def _given_up(self, route: Route) -> bool:
+        return self._failures[route] >= _PATIENCE or self._wasted[route] > _PATIENCE_SECONDS
 
-    def _send(self, items: Sequence[Item]) -> int:
-        """Send for a while, and settle. Returns the id up to which all have had their turn."""
-        routes: dict[tuple[str, str], list[Item]] = {}
+    def _send(self, items: list[Item]) -> int | None:
+        """Send for a while, and settle. If time ran out, returns the id to go on after."""
+        routes: dict[Route, list[Item]] = defaultdict(list)
         for item in items:
-            routes.setdefault((item.kind, item.channel), []).append(item)
+            routes[item.kind, item.channel].append(item)
         sent: list[int] = []
         failed: list[tuple[Item, str]] = []
         deadline = time.monotonic() + _SETTLE_SECONDS
-        position = 0
-        for position, item in enumerate(items):
-            route = (item.kind, item.channel)
-            if not (waiting := routes[route]) or self._given_up(route):
-                continue
-            if (started := time.monotonic()) > deadline and (sent or failed):
-                position -= 1
+        while pending := [it for it, left in routes.items() if left and not self._given_up(it)]:
+            route = min(pending, key=lambda it: routes[it][0].id)
+            if (sent or failed) and time.monotonic() > deadline:
                 break
-            batch = waiting[:1]
-            try:
-                if item.kind == "message":
-                    channel = self._channel(item.channel)
-                    batch = waiting[: channel.batch]
-                    channel.send([self._message(each) for each in batch])
+            batch, cause = self._attempt(route, routes[route])
+            del routes[route][: len(batch)]
+            if cause is None:
+                sent += [item.id for item in batch]
+                if route[0] == "archive":
+                    self._result.files += len(batch)
                 else:
-                    self._hand_over(item)
-                sent += [each[0] for each in batch]
-                self._failures[route], self._wasted[route] = 0, 0
-            except (OutpostError, OSError) as error:
-                failed += [(each, str(error)) for each in batch]
-                self._failures[route] += len(batch)
-                self._wasted[route] = self._wasted.get(route, 0) + time.monotonic() - started
-            del waiting[: len(batch)]
-        untried = [item[0] for waiting in routes.values() for item in waiting]
-        self._database.write(outbox.name, partial(self._settle, sent, failed, untried), urgent=True)
-        self._result.delivered += len(sent)
+                    self._result.delivered += len(batch)
+            else:
+                failed += [(item, cause) for item in batch]
+        left = [item.id for it in filter(self._given_up, routes) for item in routes[it]]
+        self._database.write(outbox.name, partial(self._settle, sent, failed, left), urgent=True)
         self._result.failed += len(failed)
-        for item, cause in failed[: max(20 - len(self._result.causes), 0)]:
+        for item, cause in failed[: MAX_LISTED - len(self._result.causes)]:
             to = f" to {item.address}" if item.kind == "message" and item.address else ""
             what = " ".join(filter(None, [item.channel, item.kind]))
-            self._result.causes[str(item.id)] = f"{what}{to} was not delivered, and waits: {cause}"
-        return int(items[position].id)
+            self._result.causes[item.id] = f"{what}{to} was not delivered, and waits: {cause}"
+        return routes[route][0].id - 1 if pending else None
+
+    def _attempt(self, route: Route, waiting: list[Item]) -> tuple[list[Item], str | None]:
+        """Try the first of them. Returns those tried, and the cause if they did not leave."""
+        batch, started = waiting[:1], time.monotonic()
+        try:
+            if route[0] == "message":
+                channel, name = self._channel(route[1]), self._domain.spec.name
+                batch = waiting[: channel.batch]
+                channel.send([Message(f"{name}-{item.id}", *item[2:6]) for item in batch])
+            else:
+                self._hand_over(batch[0])
+        except (OutpostError, OSError) as error:
+            self._failures[route] += len(batch)
+            self._wasted[route] += time.monotonic() - started
+            return batch, str(error)[:300]
+        self._failures[route], self._wasted[route] = 0, 0
+        return batch, None
 
     def _settle(self, sent: list[int], failed: list[tuple[Item, str]], untried: list[int]) -> None:
         chosen = self._database.dialect.among(outbox.c.id, ID)
@@ -153,9 +187,6 @@ class Courier:
                 raise Undelivered(f'the channel "{name}" is no longer in the file. Add it again')
             self._channels[name] = open_channel(setting, self._domain.folder)
         return self._channels[name]
-
-    def _message(self, item: Item) -> Message:
-        return Message(f"{self._domain.spec.name}-{item[0]}", *item[3:7])
 
     def _hand_over(self, item: Item) -> None:
         if item.kind == "archive":
@@ -176,7 +207,7 @@ class Courier:
         stalled = select(lines.c.schedule).where(lines.c.schedule.not_in(moving)).distinct()
         for schedule in database.read(lambda: database.execute(stalled).scalars().all()):
             if schedule.startswith(self._domain.full_name("")):
-                close_batches(database, self._domain, schedule)
+                close_batches(database, self._domain, schedule, self._holder)
         old = (runs.c.schedule.in_(names), runs.c.updated_at < now - _KEEP_RUNS_SECONDS)
         if database.read(partial(self._any, select(runs.c.turn).where(*old))):
             database.write(runs.name, lambda: database.execute(delete(runs).where(*old)))

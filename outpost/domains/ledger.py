@@ -103,7 +103,7 @@ def audit_table(name: str) -> Table:
         Column("actor_name", Text),
         Column("created_at", DateTime(timezone=True)),
         Column("domain", Text),
-        Index(f"{name}_record", "record_id", "resource"),
+        Index(f"{name}_record", "record_id"),
         sqlite_autoincrement=True,
     )
 

@@ -28,7 +28,7 @@ def plan_schedule(domain: Domain, request: Request, limit: int = 50) -> dict[str
         own = (events.key > progress.floor, events.table.c.actor_name == request.schedule)
         new = (outbox.c.id > floor, outbox.c.schedule == domain.full_name(request.schedule))
         result = summary(domain, request, progress, Deliveries())
-        del result["delivered"]
+        del result["delivered"], result["files"]
         result["changes"] = read_events(events, *own, limit=limit)
         result["changeCount"] = database.execute(select(func.count()).where(*own)).scalar()
         for kind, names in (

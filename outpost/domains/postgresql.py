@@ -37,13 +37,23 @@ from outpost.domains.dialect import Dialect, qualified
 from outpost.domains.fields import MOMENTS, NUMBERS, Cascade, Field, Key, Sql, Term, kind_of
 from outpost.domains.values import TRUE_WORDS, to_json
 
+FROZEN_SECONDS = 30
+
 # A frozen worker must not hold its locks for long, and a page that waits for one row must not
 # keep the application from the others.
-_BEGIN = """
+_BEGIN = f"""
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO';
-SET LOCAL idle_in_transaction_session_timeout = '30s'; SET LOCAL lock_timeout = '2s';
+SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_SECONDS}s'; SET LOCAL lock_timeout = '2s';
 SET LOCAL jit = off; SET LOCAL enable_material = off; SET CONSTRAINTS ALL IMMEDIATE
+"""
+# That timeout misses a worker that froze while it was sending or receiving rows.
+_EVICT = """
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND granted AND objsubid = 1
+    AND (classid::bigint << 32 | objid::bigint) = :number
+    AND datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - make_interval(secs => :seconds)
 """
 _COLUMNS = """
 SELECT a.attname,
@@ -100,7 +110,10 @@ class Postgresql(Dialect):
 
     def lock(self, connection: Connection, name: str) -> None:
         number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-        connection.execute(select(func.pg_advisory_xact_lock(literal(number, BigInteger))))
+        key = literal(number, BigInteger)
+        if not connection.execute(select(func.pg_try_advisory_xact_lock(key))).scalar():
+            connection.execute(text(_EVICT), {"number": number, "seconds": FROZEN_SECONDS})
+            connection.execute(select(func.pg_advisory_xact_lock(key)))
 
     def is_busy(self, error: DBAPIError) -> bool:
         return getattr(error.orig, "sqlstate", None) in ("40001", "40P01", "55P03")

@@ -63,9 +63,11 @@ def run_schedule(domain: Domain, request: Request) -> dict[str, Any]:
             ledger.prepare_ledger(database, ledger.audit_table(domain.spec.audit_table))
             deliveries = _logged(courier.deliver(request.manual), request)
             failed = [{"key": key, "cause": cause} for key, cause in deliveries.causes.items()]
-            progress = Progress("", 0, succeeded=deliveries.delivered, failed=deliveries.failed)
+            progress = Progress(
+                "", 0, succeeded=deliveries.delivered + deliveries.files, failed=deliveries.failed
+            )
             return summary(
-                domain, request, replace(progress, errors=failed), Deliveries(deliveries.delivered)
+                domain, request, replace(progress, errors=failed), replace(deliveries, causes={})
             )
         progress = Run(database, domain, request).act()
         return summary(domain, request, progress, _logged(courier.deliver(request.manual), request))
@@ -96,6 +98,7 @@ def summary(
         "errors": progress.errors,
         "warnings": [*deliveries.causes.values()][: MAX_LISTED // 2] + progress.warnings,
         "delivered": deliveries.delivered,
+        "files": deliveries.files,
     }
 
 
@@ -131,7 +134,7 @@ class Run:
                 progress = self._go_on(*self._database.read(self._resume))
             except Overtaken:
                 continue
-            close_batches(self._database, self._domain, self._name)
+            close_batches(self._database, self._domain, self._name, self._name)
             return progress
 
     def _resume(self) -> tuple[Progress, list[Step]]:
@@ -166,8 +169,8 @@ class Run:
                     )
                     checked = True
                 progress = self._pages(step, keys, progress)
-                if step.tag and len(keys) >= _MANY_MARKS and not self._database.rehearsing:
-                    self._database.dialect.note_growth(self._database.connection, ledger.marks)
+                if step.tag and len(keys) >= _MANY_MARKS:
+                    self._database.note_growth(ledger.marks)
                 if len(keys) < _SCAN:
                     break
         progress = replace(progress, finished=True)

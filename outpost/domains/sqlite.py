@@ -258,7 +258,7 @@ class Sqlite(Dialect):
                 high = term.raw < f"{day + slack}~"
                 if comparator == "due":
                     # What cannot be a date of this century is looked at too, to be reported.
-                    return [or_(high, term.raw >= "21")]
+                    return [or_(high, term.raw > "20~")]
                 return [high] if "<" in comparator else [low] if ">" in comparator else [low, high]
         return []
 

@@ -32,12 +32,11 @@ NOUNS = {
 }
 
 
-def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain)
-
-
 def _plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else float(value)
+
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
 
 
 def read_moment(text: str) -> date:
@@ -111,8 +110,10 @@ def present(value: Any, field: Field, zone: ZoneInfo) -> Any:
 
 def display(value: Any, field: Field, zone: ZoneInfo) -> str:
     """A column's value as it reads in a message."""
-    if field.kind == "string" and isinstance(value, str):
+    if type(value) is str and (field.kind == "string" or (field.kind, len(value)) == ("date", 10)):
         return value
+    if type(value) is int and field.kind == "integer":
+        return str(value)
     value = present(value, field, zone)
     if value is None or isinstance(value, str):
         return value or ""

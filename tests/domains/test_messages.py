@@ -115,11 +115,13 @@ def test_standalone_notifications_follow_history_events(site):
     site.library(
         """
         notifications:
-          lapsed: {resource: Loan, on: transitioned, when: "status == 'overdue' && renewals > 0",
-            channels: [desk], template: {subject: "{title} is {status}"}}
-          gone: {resource: Loan, on: [deleted], channels: [desk], template: {subject: "{title} went"}}
+          lapsed: {resource: Loan, on: transitioned, channels: [desk],
+            when: "status == 'overdue' && renewals > 0", template: {subject: "{title} is {status}"}}
+          gone: {resource: Loan, on: [deleted], channels: [desk],
+            template: {subject: "{title} went"}}
         schedules:
-          lapse: {recurrence: daily, source: {resource: Loan}, action: transition, transition: lapse}
+          lapse: {recurrence: daily, source: {resource: Loan}, action: transition,
+            transition: lapse}
           purge: {recurrence: daily, source: {resource: Loan, filter: id == 1}, action: delete}
         """
     )
