@@ -1,4 +1,4 @@
-"""`Cron.next` and `Cron.previous` beside cronsim: python -m benchmarks.cron
+"""`Cron.next` and `Cron.previous` beside cronsim.
 
 Both sides parse outside the timed loop, and answer from the same scattered instants. cronsim is an
 iterator, so its position is set before each call; it is given local time and returns local time,
@@ -7,19 +7,20 @@ while outpost also converts from and to UTC. The pinned cronsim searches forward
 """
 
 import random
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+from benchmarks.figure import OUTPOST, Figure
+from benchmarks.rounds import Rounds
 from outpost.triggers import Cron
 
 TIME_ZONE = "Europe/Paris"
 RULES = {
-    "common": (
+    "common rules": (
         "* * * * *",
         "*/5 * * * *",
         "*/15 9-17 * * 1-5",
@@ -31,7 +32,7 @@ RULES = {
         "0 0 * * 0",
         "0 0 1 * *",
     ),
-    "sparse": ("0 0 1 1 *", "0 9 1 1,7 *", "0 0 31 * *", "0 0 29 2 *", "0 0 13 * */7"),
+    "sparse rules": ("0 0 1 1 *", "0 9 1 1,7 *", "0 0 31 * *", "0 0 29 2 *", "0 0 13 * */7"),
     # cronsim's best case: the first minute that it tries is the answer.
     "every minute": ("* * * * *",),
 }
@@ -83,15 +84,11 @@ def measure(rounds: int = 9, calls: int = 400) -> Samples:
     return samples
 
 
-def main() -> None:
-    print(f"{'rules':<14}{'search':<10}{'µs a call':>10}  {'min to max':<18}speed-up")
-    for group, contenders in measure().items():
-        peer = statistics.median(contenders["cronsim"])
-        for name, values in contenders.items():
-            median = statistics.median(values)
-            spread = f"{min(values):.2f} to {max(values):.2f}"
-            print(f"{group:<14}{name:<10}{median:>10.2f}  {spread:<18}{peer / median:.1f}x")
-
-
-if __name__ == "__main__":
-    main()
+def cron(rounds: Rounds) -> Iterator[Figure]:
+    """`Cron.next` and `Cron.previous`, on common and sparse rules."""
+    for group, found in measure(rounds.repeats(9), rounds.size(400)).items():
+        for search in ("next", "previous"):
+            samples = {OUTPOST: found[search], "cronsim": found["cronsim"]}
+            # A target holds for a mix of rules, not for the one that suits a side best.
+            targets = {"cronsim": 2.0} if len(RULES[group]) > 1 else {}
+            yield Figure(f"Cron.{search}, {group}", "µs", samples, targets)

@@ -1,0 +1,87 @@
+"""python -m benchmarks"""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import click
+
+from benchmarks import cron, enqueue, footprint, publish, report, startup, stored, worker
+from benchmarks.figure import Figure
+from benchmarks.rig import BenchmarkFailed
+from benchmarks.rounds import Rounds
+
+BENCHMARKS: dict[str, Callable[[Rounds], Iterator[Figure]]] = {
+    "publish": publish.publish,
+    "replicas": publish.replicas,
+    "append-only": publish.append_only,
+    "lateness": publish.lateness,
+    "worker": worker.worker,
+    "chain": worker.chain,
+    "enqueue": enqueue.enqueue,
+    "cron": cron.cron,
+    "startup": startup.startup,
+    "stored": stored.stored,
+    "load": stored.load,
+    "list": stored.listing,
+    "idle": footprint.idle,
+    "footprint": footprint.footprint,
+}
+_ON_REQUEST = ("scaling",)
+_PEERS = "huey dramatiq celery redbeat rq rq-scheduler apscheduler cronsim none".split()
+_LISTING = "\b\n" + "\n".join(
+    f"{name:<13}{(run.__doc__ or '').splitlines()[0]}" for name, run in BENCHMARKS.items()
+)
+
+
+@click.command(epilog=_LISTING, context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice([*BENCHMARKS]))
+@click.option("--quick", is_flag=True, help="One round at a tenth of the size, to try the harness.")
+@click.option("--fast", is_flag=True, help="Leave out the slow peers that no target names.")
+@click.option("--peer", multiple=True, type=click.Choice(_PEERS), help="Only this one. Repeatable.")
+@click.option("--rounds", type=click.IntRange(1), help="Default: 3 to 9, by benchmark.")
+@click.option("--write", is_flag=True, help="Put the results in docs/performance.md.")
+def main(
+    names: tuple[str, ...],
+    quick: bool,
+    fast: bool,
+    peer: tuple[str, ...],
+    rounds: int | None,
+    write: bool,
+) -> None:
+    """Run outpost beside its peers. Exits 1 if a run fails or, at full size, a target is missed."""
+    if quick and write:
+        raise click.UsageError("--quick sizes are too small to publish: leave out --write")
+    # So that the processes of the current run are ended.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    plan = Rounds(quick, rounds, not fast, peer or None)
+    measured: dict[str, list[Figure]] = {}
+    failed = []
+    click.echo(f"Load {os.getloadavg()[0]:.1f}. Median, range (runs), and outpost's lead.\n")
+    for name in dict.fromkeys(names or [each for each in BENCHMARKS if each not in _ON_REQUEST]):
+        began, figures = time.monotonic(), []
+        try:
+            for figure in BENCHMARKS[name](plan):
+                click.echo(report.as_text(figure))
+                figures.append(figure)
+        except BenchmarkFailed as error:
+            failed.append(name)
+            click.echo(f"{name} failed: {error}\n", err=True)
+            continue
+        click.echo(f"({name} took {time.monotonic() - began:.0f} s)\n")
+        measured[name] = figures
+        if write:
+            report.write({name: figures}, [*BENCHMARKS])
+
+    figures = [figure for each in measured.values() for figure in each]
+    if short := report.shortfalls(figures):
+        click.echo("\n  ".join(["Where outpost loses, or misses its target:", *short]))
+    if failed:
+        raise click.ClickException(f"no figures for {', '.join(failed)}")
+    sys.exit(not quick and any(row.met is False for each in figures for row in each.rows()))
+
+
+if __name__ == "__main__":
+    main()
