@@ -7,13 +7,21 @@ from typing import Any, Self
 
 from outpost.model.entry import Entry
 from outpost.model.failure import ErrorHook
-from outpost.model.instants import Duration
+from outpost.model.instants import Duration, seconds
 from outpost.model.logs import ensure_logging
-from outpost.model.names import DEFAULT_QUEUE, check_text
+from outpost.model.names import DEFAULT_QUEUE, ONE_OFF, check_text
 from outpost.model.retry import Retry
 from outpost.model.rq_call import RqCall
 from outpost.model.schedule import DEFAULT_TIMEOUT, Schedule
 from outpost.model.settings import load_settings
+from outpost.model.values import MAX_RESULT
+from outpost.operations import controls
+from outpost.operations.alerts import delivering_alerts
+from outpost.operations.backfill import Backfill, backfill
+from outpost.operations.controls import Triggered
+from outpost.operations.history import log
+from outpost.operations.queries import Moment
+from outpost.operations.runs import RunDetail, inspect
 from outpost.operations.stored import StoredSchedules
 from outpost.scheduler.clock import Now
 from outpost.scheduler.publisher import Publisher
@@ -66,6 +74,59 @@ class Queue:
         """The job's entry, or None if there is no such job any longer."""
         return history.job(self.store, check_text(id, "id"))
 
+    def wait(self, id: str, timeout: Duration) -> Entry:
+        """The job's entry once it has ended, or as it stands after `timeout`."""
+        return controls.wait_for(self.store, id, seconds(timeout, "timeout", zero=True))
+
+    def cancel(self, id: str) -> bool:
+        """Withdraw a waiting job, or stop a running one. False if it has ended, or is unknown."""
+        entry = self.job(id)
+        if entry is None or entry.ended:
+            return False
+        try:
+            controls.cancel(self.store, id, reason="cancelled by the application")
+        except controls.AlreadyEnded:
+            return False
+        return True
+
+    def retry(self, id: str, *, fresh: bool = False) -> Entry:
+        """Queue a failed, partial or cancelled job again: from its checkpoint, unless `fresh`."""
+        return controls.retry(self.store, id, fresh=fresh)
+
+    def disable(self, name: str) -> bool:
+        """Skip a schedule's slots until it is enabled. False if it was disabled already."""
+        return controls.disable(self.store, name).changed
+
+    def enable(self, name: str) -> bool:
+        return controls.enable(self.store, name).changed
+
+    def trigger(self, schedule: Schedule | str, *, wait: Duration = 0) -> Triggered:
+        """Run a schedule now. A name will do, unless it has functions or an `RqCall`."""
+        name, declared = _named(schedule)
+        return controls.trigger(self.store, name, declared, wait=seconds(wait, "wait", zero=True))
+
+    def backfill(
+        self, schedule: Schedule | str, start: Moment, end: Moment, *, preview: bool = False
+    ) -> Backfill:
+        """Publish the past slots from `start` to `end` that are neither done nor in flight."""
+        name, declared = _named(schedule)
+        return backfill(self.store, name, start, end, declared, preview=preview)
+
+    def history(
+        self,
+        name: str = ONE_OFF,
+        *,
+        since: Moment | None = None,
+        status: str | Iterable[str] | None = None,
+        limit: int | None = None,
+    ) -> list[Entry]:
+        """A schedule's entries, or with no name those of one-off jobs. Latest slot first."""
+        return [*log(self.store, name, since=since, status=status, limit=limit).items]
+
+    def inspect(self, run_id: str) -> RunDetail:
+        """A workflow's run, task by task."""
+        return inspect(self.store, run_id, max_result=MAX_RESULT)
+
     def close(self) -> None:
         self.store.close()
 
@@ -109,4 +170,9 @@ def run_schedules(
     publisher = Publisher(
         queue.store, schedules, max_late_ms=window, on_error=on_error, clock=clock
     )
-    publisher.run(stop or threading.Event())
+    with delivering_alerts(queue.store):
+        publisher.run(stop or threading.Event())
+
+
+def _named(schedule: Schedule | str) -> tuple[str, list[Schedule]]:
+    return (schedule.name, [schedule]) if isinstance(schedule, Schedule) else (schedule, [])

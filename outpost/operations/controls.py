@@ -28,6 +28,10 @@ _NOT_RETRIED = {
 }
 
 
+class AlreadyEnded(Refused):
+    """The job ended before it could be cancelled."""
+
+
 @dataclass(frozen=True, slots=True)
 class Switched:
     name: str
@@ -109,7 +113,7 @@ def cancel(store: Store, job_id: str, *, reason: str = "cancelled by an operator
             "Use RQ's send_stop_job_command"
         )
     if answer in ("ended", "unknown") and entry.status != "cancelled":
-        raise Refused(f'job "{job_id}" has already ended, as {entry.status}')
+        raise AlreadyEnded(f'job "{job_id}" has already ended, as {entry.status}')
     return entry
 
 

@@ -13,7 +13,8 @@ _PLAIN = frozenset({str, int, float, bool, type(None), dict})
 
 def to_json(value: object) -> Any:
     """Fields become camelCase keys. A dict is the user's own data, and stays as it is."""
-    if type(value) in _PLAIN:
+    kind: Any = type(value)
+    if kind in _PLAIN:
         return value
     if isinstance(value, datetime):
         return _timestamp(value.astimezone(UTC))
@@ -23,7 +24,7 @@ def to_json(value: object) -> Any:
         return value.isoformat()
     return {
         key: field if type(field := getattr(value, name)) in _PLAIN else to_json(field)
-        for name, key in json_keys(type(value))
+        for name, key in json_keys(kind)
     }
 
 

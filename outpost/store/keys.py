@@ -43,6 +43,7 @@ TOTALS = "outpost:totals:"  # hash for each status: slots by schedule
 SUCCEEDED = "outpost:succeeded"  # hash: when each schedule last did
 TROUBLE = "outpost:trouble"  # hash: schedules that failed or missed since their last success
 OUTBOX = "outpost:outbox"  # sorted set of alerts and pings, by the time to deliver
+ATTEMPTS = "outpost:attempts:"  # hash: the failed deliveries of one of those, by its digest
 
 # RQ's own
 RQ_JOB = "rq:job:"
