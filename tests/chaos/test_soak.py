@@ -1,0 +1,20 @@
+import pytest
+
+from tests.chaos.soak import RETENTION, soak, still_growing
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def test_keys_and_memory_level_off(tmp_path):
+    samples = [*soak(tmp_path, jobs=12_000, rounds=6, schedules=10)]
+
+    assert samples[-1].jobs >= 12_000
+    assert samples[-1].failed >= 1200
+    assert still_growing(samples) == [], samples
+
+
+def test_the_soak_notices_failed_jobs_that_stay(tmp_path):
+    retention = RETENTION | {"keep_failed": 3600}
+    samples = [*soak(tmp_path, jobs=1500, rounds=3, schedules=1, retention=retention)]
+
+    assert "Redis keys" in still_growing(samples)
