@@ -16,7 +16,24 @@ COMMANDS = {
         "run": ("run:run", "Run one handler here, with no queue."),
     },
     "Look": {
+        "list": ("list:list_schedules", "List the schedules, and how each is doing."),
+        "show": ("show:show", "Show one schedule, with statistics."),
+        "log": ("show:log", "Show a schedule's history, or that of one-off jobs."),
+        "inspect": ("inspect:inspect", "Show a run task by task, or one job."),
         "next": ("next:next_slots", "Show the next slots of a trigger."),
+    },
+    "Control": {
+        "trigger": ("controls:trigger", "Run a schedule now."),
+        "disable": ("controls:disable", "Skip a schedule's slots."),
+        "enable": ("controls:enable", "Stop skipping them."),
+        "backfill": ("backfill:backfill", "Publish past slots that did not run."),
+        "retry": ("controls:retry", "Queue a failed job again."),
+        "cancel": ("controls:cancel", "Cancel a queued or running job."),
+    },
+    "Set up": {
+        "init": ("init:init", "Write a small working project."),
+        "check": ("check:check", "Check schedules and handlers, with no Redis."),
+        "doctor": ("doctor:doctor", "Check Redis, schedulers, workers and queues."),
     },
     "Other ways to declare work": {
         "domain": ("domain:domain", "YAML schedules that act on database records."),

@@ -31,6 +31,7 @@ class Backfill:
     """
 
     name: str
+    time_zone: str
     start: datetime
     end: datetime
     preview: bool
@@ -98,6 +99,7 @@ def _plan(source: Startable, start: Moment, end: Moment) -> Backfill:
     wanted = tuple(slot for slot in slots if slot not in done and slot not in flying)
     return Backfill(
         name=schedule.name,
+        time_zone=schedule.when.time_zone,
         start=first,
         end=last,
         preview=True,

@@ -73,10 +73,11 @@ class _Muffler(logging.Filter):
         self.thread = threading.local()
 
     def filter(self, record: logging.LogRecord) -> bool:
-        url, complaints = getattr(self.thread, "sending", None) or (None, [])
-        if url is not None and record.name == "apprise" and record.levelno >= logging.WARNING:
+        sending = getattr(self.thread, "sending", None)
+        if sending and record.name == "apprise" and record.levelno >= logging.WARNING:
+            url, complaints = sending
             complaints.append(_without_secrets(record.getMessage(), url))
-        return url is None
+        return not sending
 
 
 _muffler = _Muffler()

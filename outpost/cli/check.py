@@ -1,0 +1,71 @@
+"""`outpost check`"""
+
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from outpost import app
+from outpost.cli import options, terminal
+from outpost.cli.wording import counted, stamp
+from outpost.model.errors import InvalidInput, OutpostError
+from outpost.model.logs import configure_logging
+from outpost.model.settings import Settings, load_settings
+from outpost.operations.checks import CheckReport, check_schedules
+from outpost.operations.findings import Finding
+from outpost.triggers import load_zone
+
+
+@click.command()
+@options.modules
+@click.option("--strict", is_flag=True, help="Fail on a warning too.")
+@options.as_json
+def check(strict: bool, as_json: bool, **flags: Any) -> None:
+    """Check the schedules and handlers in MODULES, which may be domain files. Needs no Redis."""
+    settings = load_settings(**flags)
+    configure_logging(settings.log_level, settings.log_format)
+    if not settings.modules:
+        raise InvalidInput("name the modules to check, or set OUTPOST_MODULES")
+    report = _report(settings)
+    if strict and report.findings:
+        report = replace(report, ok=False)
+    if as_json:
+        terminal.print_json(report)
+    else:
+        _print(report)
+    sys.exit(not report.ok)
+
+
+def _report(settings: Settings) -> CheckReport:
+    findings: list[Finding] = []
+    for path in settings.modules:
+        if path.lower().endswith(app.DOMAIN_SUFFIXES):
+            from outpost.domains import check_domain
+
+            findings += [Finding("error", "", each) for each in check_domain(path, settings.home)]
+    broken = bool(findings)
+    try:
+        loaded = app.load(settings)
+    except OutpostError as error:
+        return CheckReport(False, (), tuple(findings or [Finding("error", "", str(error))]))
+    report = check_schedules(loaded.schedules, loaded.registry.handlers, datetime.now(UTC))
+    return CheckReport(report.ok and not broken, report.schedules, (*findings, *report.findings))
+
+
+def _print(report: CheckReport) -> None:
+    for each in report.schedules:
+        zone = load_zone(each.time_zone)
+        click.echo(f"{click.style(each.name, bold=True)} runs {terminal.line(each.handler)}")
+        click.echo(f"  {terminal.line(each.when)}")
+        for slot in each.next_slots:
+            click.secho(f"    {slot.astimezone(zone):%a} {stamp(slot, zone)}", dim=True)
+    if report.schedules:
+        click.echo()
+    for finding in report.findings:
+        text = ": ".join(filter(None, (finding.subject, finding.message)))
+        click.echo(f"{terminal.painted(finding.level)}: {terminal.line(text)}")
+    errors = sum(each.level == "error" for each in report.findings)
+    counts = (len(report.schedules), errors, len(report.findings) - errors)
+    click.echo(", ".join(map(counted, counts, ("schedule", "error", "warning"))) + ".")
