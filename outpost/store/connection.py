@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import socket
+import time
 from typing import Any
 
 from redis import Redis, exceptions
@@ -18,6 +19,7 @@ from outpost.store.server_binary import OLDEST_VERSION
 __all__ = ["check_server", "is_full", "is_outage", "open_redis", "redact"]
 
 TIMEOUT = 5.0
+_ASK_SENTINEL_EVERY = 0.25
 
 # The system's default first probes after two hours, long after a load balancer has dropped us.
 _KEEPALIVE = {
@@ -74,7 +76,33 @@ def _sentinel_pool(target: RedisUrl, service: str, options: dict[str, Any]) -> C
     }
     sentinels = Sentinel(target.addresses, sentinel_kwargs=sentinel_options)
     kind = _SentinelTlsConnection if target.tls else _SentinelConnection
-    return SentinelConnectionPool(service, sentinels, connection_class=kind, **options)
+    hasty = sentinel_options | {"socket_timeout": 0.25, "socket_connect_timeout": 0.25}
+    watch = _MasterWatch(Sentinel(target.addresses, sentinel_kwargs=hasty), service)
+    return SentinelConnectionPool(service, sentinels, connection_class=kind, watch=watch, **options)
+
+
+class _MasterWatch:
+    """Asks Sentinel who the master is, at most a few times a second.
+
+    A deposed master takes writes for about ten more seconds, and then discards them.
+    """
+
+    def __init__(self, sentinels: Sentinel, service: str) -> None:
+        self._sentinels = sentinels
+        self._service = service
+        self._master: tuple[str, int] | None = None
+        self._ask_at = 0.0
+
+    def deposed(self, address: tuple[str, int]) -> bool:
+        if (now := time.monotonic()) >= self._ask_at:
+            self._ask_at = now + _ASK_SENTINEL_EVERY
+            try:
+                self._master = self._sentinels.discover_master(self._service)
+            except exceptions.RedisError:
+                # Silent Sentinels must not slow the work on a healthy master.
+                self._master = None
+                self._ask_at += 40 * (time.monotonic() - now)
+        return self._master not in (None, address)
 
 
 class _TcpConnection(Connection):
@@ -99,7 +127,23 @@ class _TlsConnection(_TcpConnection, SSLConnection):
 # Our read_response must win. That of redis-py's Sentinel connection stays connected after a
 # timeout, so that the late reply is taken for the answer to the next command.
 class _SentinelConnection(_TcpConnection, SentinelManagedConnection):
-    pass
+    def __init__(self, watch: _MasterWatch, **options: Any) -> None:
+        super().__init__(**options)
+        self._watch = watch
+        self._connecting = False
+
+    def connect(self) -> None:
+        self._connecting = True
+        try:
+            super().connect()
+        finally:
+            self._connecting = False
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        # Nothing has been sent yet, so moving to the new master repeats nothing.
+        if not self._connecting and self._watch.deposed((self.host, self.port)):
+            self.disconnect()
+        super().send_packed_command(command, check_health)
 
 
 class _SentinelTlsConnection(_SentinelConnection, SSLConnection):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
@@ -11,6 +12,7 @@ from outpost.store import keys
 from outpost.store.store import Store
 
 _decode = json.JSONDecoder().raw_decode
+_BRACKET = ord("[")
 _INPUT = ',"input":'
 # No handler has this name, so a damaged job fails instead of the worker.
 _UNREADABLE = b'[0,0,0,{"handler":"(unreadable)","run_id":"-","slot":0,"input":null}]'
@@ -86,6 +88,8 @@ def read_claim(holder: str, reply: list[Any]) -> Claim:
     raw_id, data, timeout, failures, losses, note, now = reply
     job_id = raw_id.decode()
     try:
+        if data[0] != _BRACKET:
+            data = zlib.decompress(data)  # a stock tool has saved the job
         # The input comes last, and stays text. No string before it can hold a bare quote.
         head, _, rest = data.decode().partition(_INPUT)
         call = _decode(head + "}]")[0][3]
@@ -105,7 +109,7 @@ def read_claim(holder: str, reply: list[Any]) -> Claim:
             note.decode(),
             now,
         )
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, zlib.error):
         return read_claim(holder, [raw_id, _UNREADABLE, 60, failures, losses, note, now])
 
 

@@ -25,12 +25,18 @@ local function grant(id, f, holder, worker)
   return claim_reply(id, f)
 end
 
+-- The data does not tell once a stock tool has saved the job, which compresses it.
+local function is_ours(id)
+  local job = read_job(id)
+  return job and job.mode ~= 'plain'
+end
+
 -- Leases a job that was taken off its queue, unless it must not run now.
 local function claim(id, expected_status, holder, worker)
   local f = read_claim(id)
   if not f[1] or f[6] ~= expected_status then return false end
   if f[7] and redis.call('ZSCORE', key.leases, f[7]) then return false end
-  if string.sub(f[1], 1, #fixed.data_prefix) ~= fixed.data_prefix then
+  if string.sub(f[1], 1, #fixed.data_prefix) ~= fixed.data_prefix and not is_ours(id) then
     redis.call('HSET', key.rq_job .. id, 'status', 'failed', 'ended_at', rq_now(), 'exc_info',
       'An outpost worker runs only registered handlers. Send plain RQ jobs to another queue.')
     redis.call('EXPIRE', key.rq_job .. id, 604800)
