@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from outpost.model.errors import InvalidInput
+from outpost.model.names import check_name
 from outpost.model.passwords import hide_passwords
 
 _DAY = 86_400.0
@@ -116,7 +117,7 @@ class Settings(BaseSettings):
     def _some_queue(cls, queues: list[str]) -> list[str]:
         if not queues:
             raise ValueError("it must name at least one queue")
-        return queues
+        return [check_name(queue, "queue") for queue in queues]
 
     @field_validator("redis_url")
     @classmethod

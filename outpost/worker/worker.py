@@ -19,7 +19,6 @@ from rq.serializers import JSONSerializer
 from outpost.model.errors import OutpostError, RedisFull, RedisUnavailable
 from outpost.model.failure import ErrorHook
 from outpost.model.health import Health
-from outpost.model.names import check_name
 from outpost.store import leases
 from outpost.store.housekeeping import Housekeeper
 from outpost.store.outages import OutageLog
@@ -46,7 +45,7 @@ class Worker(rq.Worker):
 
     def __init__(self, store: Store, registry: Registry, on_error: ErrorHook | None = None) -> None:
         super().__init__(
-            [check_name(queue, "queue") for queue in store.settings.queues],
+            store.settings.queues,
             name=process_name(),
             connection=store.redis,
             serializer=JSONSerializer,
@@ -95,6 +94,7 @@ class Worker(rq.Worker):
         self._kill_at = time.monotonic() + grace
         for seat in self._seats:
             seat.board.stopping = True
+        log.info("worker_stopping", worker=self.name, grace=grace)
 
     def outcomes(self) -> dict[str, int]:
         """How many deliveries ended each way since the start."""
@@ -236,7 +236,9 @@ class Worker(rq.Worker):
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM)
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+            numbers.append(signal.SIGHUP)
         in_main = threading.current_thread() is threading.main_thread()
         before = {each: signal.signal(each, self.request_stop) for each in numbers if in_main}
         try:
