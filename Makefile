@@ -32,7 +32,7 @@ chaos: $(VENV)/.dev $(REDIS) ## Random faults against real processes, then an in
 lock: ## Rewrite requirements.lock from a clean environment
 	rm -rf build/lock && $(PYTHON) -m venv build/lock
 	build/lock/bin/pip install --quiet --editable '.[dev,bench,postgres,embedded]'
-	build/lock/bin/pip freeze --exclude-editable > requirements.lock
+	build/lock/bin/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools > requirements.lock
 	rm -rf build/lock
 
 clean:
