@@ -1,6 +1,6 @@
 """Every key name. A name that ends in a colon is a prefix.
 
-The Lua scripts write `key.leases` for `LEASES`. docs/reference/storage.md describes the values.
+The Lua scripts write `key.leases` for `LEASES`.
 """
 
 FORMAT = "outpost:format"  # string: the version of this layout
