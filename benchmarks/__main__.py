@@ -8,7 +8,18 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from benchmarks import cron, enqueue, footprint, publish, report, startup, stored, worker
+from benchmarks import (
+    cron,
+    enqueue,
+    features,
+    footprint,
+    publish,
+    report,
+    scaling,
+    startup,
+    stored,
+    worker,
+)
 from benchmarks.figure import Figure
 from benchmarks.rig import BenchmarkFailed
 from benchmarks.rounds import Rounds
@@ -28,16 +39,26 @@ BENCHMARKS: dict[str, Callable[[Rounds], Iterator[Figure]]] = {
     "list": stored.listing,
     "idle": footprint.idle,
     "footprint": footprint.footprint,
+    "domains": features.domain_update,
+    "local-tick": features.local_tick,
 }
-_ON_REQUEST = ("scaling",)
-_PEERS = "huey dramatiq celery redbeat rq rq-scheduler apscheduler cronsim none".split()
+# Only on request, and never written to the docs. `scaling` names them all.
+SCALING: dict[str, Callable[[Rounds], Iterator[Figure]]] = {
+    "scaling-schedules": scaling.schedules,
+    "scaling-jobs": scaling.jobs,
+    "scaling-inputs": scaling.inputs,
+    "scaling-graphs": scaling.graphs,
+    "scaling-overlap": scaling.overlap,
+}
+_ALL = BENCHMARKS | SCALING
+_PEERS = "huey dramatiq celery redbeat rq rq-scheduler apscheduler cronsim orm none".split()
 _LISTING = "\b\n" + "\n".join(
-    f"{name:<13}{(run.__doc__ or '').splitlines()[0]}" for name, run in BENCHMARKS.items()
+    f"{name:<19}{(run.__doc__ or '').splitlines()[0]}" for name, run in _ALL.items()
 )
 
 
 @click.command(epilog=_LISTING, context_settings={"help_option_names": ["-h", "--help"]})
-@click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice([*BENCHMARKS]))
+@click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice([*_ALL, "scaling"]))
 @click.option("--quick", is_flag=True, help="One round at a tenth of the size, to try the harness.")
 @click.option("--fast", is_flag=True, help="Leave out the slow peers that no target names.")
 @click.option("--peer", multiple=True, type=click.Choice(_PEERS), help="Only this one. Repeatable.")
@@ -51,7 +72,10 @@ def main(
     rounds: int | None,
     write: bool,
 ) -> None:
-    """Run outpost beside its peers. Exits 1 if a run fails or, at full size, a target is missed."""
+    """Run outpost beside its peers: by default, in all but the scaling benchmarks.
+
+    Exits 1 if a run fails or, at full size, a target is missed.
+    """
     if quick and write:
         raise click.UsageError("--quick sizes are too small to publish: leave out --write")
     # So that the processes of the current run are ended.
@@ -60,10 +84,11 @@ def main(
     measured: dict[str, list[Figure]] = {}
     failed = []
     click.echo(f"Load {os.getloadavg()[0]:.1f}. Median, range (runs), and outpost's lead.\n")
-    for name in dict.fromkeys(names or [each for each in BENCHMARKS if each not in _ON_REQUEST]):
+    chosen = [each for name in names for each in (SCALING if name == "scaling" else [name])]
+    for name in dict.fromkeys(chosen or BENCHMARKS):
         began, figures = time.monotonic(), []
         try:
-            for figure in BENCHMARKS[name](plan):
+            for figure in _ALL[name](plan):
                 click.echo(report.as_text(figure))
                 figures.append(figure)
         except BenchmarkFailed as error:
@@ -72,7 +97,7 @@ def main(
             continue
         click.echo(f"({name} took {time.monotonic() - began:.0f} s)\n")
         measured[name] = figures
-        if write:
+        if write and name in BENCHMARKS:
             report.write({name: figures}, [*BENCHMARKS])
 
     figures = [figure for each in measured.values() for figure in each]
