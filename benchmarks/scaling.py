@@ -82,6 +82,10 @@ def _schedules(rig: Rig, count: int) -> Costs:
         request("search", f"GET {_API}/schedules?search={name}")
         request("one schedule", f"GET {_API}/schedules/{name}")
         request("log", f"GET {_API}/schedules/{name}/log")
+        request("summary", "GET /api/v1/summary")
+        request("metrics", "GET /metrics")
+        request("dashboard", "GET /")
+        request("dashboard, one schedule", f"GET /schedules/{name}")
         request("disable", f"POST {_API}/schedules/{name}/disable")
         request("enable", f"POST {_API}/schedules/{name}/enable")
     with connect(rig.url) as queue:
@@ -100,6 +104,9 @@ def _jobs(rig: Rig, count: int) -> Costs:
     costs |= _command(rig, f"cancel {last}") | _command(rig, f"retry {last}")
     with _served(rig, costs) as request:
         request("queues", "GET /api/v1/queues")
+        request("jobs", "GET /api/v1/jobs")
+        request("metrics", "GET /metrics")
+        request("dashboard, jobs", "GET /jobs")
         request("cancel", f"POST /api/v1/jobs/{last}/cancel")
         request("retry", f"POST /api/v1/jobs/{last}/retry")
     return costs | _drain(rig, "worker", count)
@@ -123,6 +130,7 @@ def _graphs(rig: Rig, width: int) -> Costs:
     costs |= _command(rig, "inspect wide", expect="total")
     with _served(rig, costs) as request:
         request("run", "GET /api/v1/runs/wide")
+        request("dashboard, run", "GET /runs/wide")
     return costs | _redis_memory(rig)
 
 

@@ -61,7 +61,9 @@ def total(ctx: Context) -> int:
 def _costs(calls: Mapping[str, Callable[[], object]]) -> Costs:
     costs = {f"Python {name}, ms": seconds(call) * 1000 for name, call in calls.items()}
     first = next(iter(calls))
-    return costs | {f"Python after {first}, MB": psutil.Process().memory_info().rss / 1e6}
+    return costs | {
+        f"Python process that ran {first}, MB": psutil.Process().memory_info().rss / 1e6
+    }
 
 
 def store_schedules(count: int) -> Costs:
