@@ -13,6 +13,7 @@ from sqlalchemy import (
     Grouping,
     Text,
     and_,
+    case,
     cast,
     false,
     func,
@@ -38,6 +39,7 @@ _ORDERINGS: dict[str, Callable[[Sql, Sql], Sql]] = {
 }
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _NULL = Term(null(), "null")
+_MAX_SHIFT = 100_000
 _PER_DAY = {"date": 1, "datetime": 86_400_000_000}
 
 
@@ -177,7 +179,10 @@ class Algebra:
         numbers = (*NUMBERS, "any")
         if left.kind in MOMENTS and right.kind in numbers and sign in "+-":
             unit = _real(literal(_PER_DAY[left.kind] * int(f"{sign}1"), BigInteger))
-            return Term(self.dialect.shifted(left, _real(right.sql).op("*")(unit)), left.kind)
+            days = _real(right.sql)
+            # One record's absurd number must not put the whole query out of a date's range.
+            days = case((func.abs(days) <= _MAX_SHIFT, days))
+            return Term(self.dialect.shifted(left, days.op("*")(unit)), left.kind)
         if left.kind not in numbers or right.kind not in numbers:
             raise InvalidInput(
                 f'"{sign}" does not apply to {describe(left)} and {describe(right)}. '

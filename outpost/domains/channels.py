@@ -1,31 +1,26 @@
 """Where messages go: a file of JSON lines, or any service that Apprise knows."""
 
 import fcntl
-import logging
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from outpost.domains.destination import local_path
 from outpost.domains.environment import expand
 from outpost.domains.values import to_json
-from outpost.model.errors import InvalidInput, OutpostError
+from outpost.model.errors import InvalidInput
+from outpost.operations.mail import Mailer
+from outpost.operations.services import Undelivered, defuse, is_mail, notify, open_service
 
 _LINE = '{"id":%s,"channel":%s,"address":%s,"subject":%s,"body":%s}\n'
 _PHONE = re.compile(r"\+?[\d ().-]{5,30}")
 _MAILBOX = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[\w.-]+", re.ASCII)
 # Apprise splits targets at spaces, commas, semicolons, slashes and brackets, after unquoting.
 _HANDLE = re.compile(r"[\w@#+:.=!~-]+")
-_MENTION = re.compile(r"(?<!\w)@(?=\w)|<(?=[!@#/\w])|\](?=\()")
-# Apprise's patterns cut some valid addresses short, so the real one is put in after parsing.
-_STAND_IN = "recipient@outpost.invalid"
-
-
-class Undelivered(OutpostError):
-    """A message did not leave. It stays in the outbox."""
 
 
 class Message(NamedTuple):
@@ -36,17 +31,33 @@ class Message(NamedTuple):
     body: str
 
 
-class FileChannel:
+class Channel:
+    # How many messages `send` takes at once. They leave together or not at all.
+    batch = 1
+
+    def accepts(self, address: str) -> bool:
+        """False for anything that could name more than one recipient."""
+        return True
+
+    def defuse(self, value: str) -> str:
+        """A record's value, made safe for a message."""
+        return value
+
+    def check(self) -> None:
+        """Refuse a URL that can never work. Contacts nothing."""
+
+    def send(self, messages: Sequence[Message]) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class FileChannel(Channel):
     batch = 5000
 
     def __init__(self, path: Path) -> None:
         self._path = path
-
-    def accepts(self, address: str) -> bool:
-        return True
-
-    def defuse(self, value: str) -> str:
-        return value
 
     def send(self, messages: Sequence[Message]) -> None:
         content = "".join([_LINE % tuple(map(to_json, message)) for message in messages])
@@ -80,92 +91,64 @@ def _drop_torn_line(descriptor: int) -> None:
             os.write(descriptor, b"\n")
 
 
-class AppriseChannel:
-    batch = 1
-
+class ServiceChannel(Channel):
     def __init__(self, url: str) -> None:
         self._url = url
-        self._mail = url.lower().startswith("mailto")
-        # One is kept, since a plugin holds the service's rate limit.
-        self._last: tuple[str, Any] = ("", None)
+        # The last is kept, since a plugin holds the service's rate limit.
+        self._open = lru_cache(maxsize=1)(open_service)
 
     def accepts(self, address: str) -> bool:
-        """False for anything that could name more than one recipient."""
-        if self._mail:
-            return bool(_MAILBOX.fullmatch(address))
         return bool(_PHONE.fullmatch(address) or _HANDLE.fullmatch(address))
 
     def defuse(self, value: str) -> str:
-        """A zero-width space keeps a value from becoming a mention, a tag or a link in a chat."""
-        return value if self._mail else _MENTION.sub("\\g<0>\u200b", value)
+        return defuse(value, self._url)
 
     def check(self) -> None:
         from apprise.common import NOTIFY_SCHEMA_MAP  # type: ignore[attr-defined]
 
-        scheme = re.match(r"\w+(?=://)", self._url)
-        if not scheme or scheme[0].lower() not in {*NOTIFY_SCHEMA_MAP, "https"}:
+        scheme = self._url.partition("://")[0][:20] if "://" in self._url else ""
+        if scheme.lower() not in {*NOTIFY_SCHEMA_MAP, "https"}:
             raise InvalidInput(
-                f'Apprise has no service "{scheme[0] if scheme else ""}://". '
+                f'Apprise has no service "{scheme}://". '
                 "Write a URL such as mailtos://..., slack://... or file:PATH"
             )
 
     def send(self, messages: Sequence[Message]) -> None:
-        import apprise
-
         for message in messages:
-            with _Complaints(self._url) as complaints:
-                plugin = self._plugin(message)
-                sender: Any = apprise.Apprise(plugin or [])
-                if not sender.notify(message.body, message.subject, body_format="text"):
-                    raise Undelivered(complaints.last or "the service refused the message")
-
-    def _plugin(self, message: Message) -> Any:
-        import apprise
-
-        address = message.address or ""
-        if _PHONE.fullmatch(address) and not _HANDLE.fullmatch(address):
-            address = re.sub(r"[ ().-]", "", address.replace("(0)", ""))
-        url = self._url.replace("{address}", quote(_STAND_IN if self._mail else address, safe=""))
-        if self._mail or self._last[0] != url:
-            self._last = (url, apprise.Apprise.instantiate(url))
-        plugin = self._last[1]
-        if self._mail and plugin is not None:
-            plugin.notify_format = apprise.NotifyFormat.TEXT
-            plugin.headers["X-Outpost-Id"] = message.id
-            plugin.targets = [(n, address if to == _STAND_IN else to) for n, to in plugin.targets]
-        return plugin
+            address = message.address or ""
+            if _PHONE.fullmatch(address) and not _HANDLE.fullmatch(address):
+                address = re.sub(r"[ ().-]", "", address.replace("(0)", ""))
+            url = self._url.replace("{address}", quote(address, safe=""))
+            notify(self._open(url), url, message.subject, message.body)
 
 
-class _Complaints(logging.Handler):
-    """Apprise gives its reasons only to its logger, at times with parts of the URL."""
-
+class MailChannel(Channel):
     def __init__(self, url: str) -> None:
-        super().__init__(logging.WARNING)
-        self.last = ""
-        self._secrets = re.findall(r"(?<=[:/])[^:/@?]+(?=@)|[\w-]{16,}", url)
-        self._logger = logging.getLogger("apprise")
+        self._url = url
+        self._mailer: Mailer | None = None
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.last = re.sub(r"\w+://\S+", "the channel's URL", record.getMessage())
-        for secret in self._secrets:
-            self.last = re.sub(rf"(?<![\w@.]){re.escape(secret)}(?![\w@])", "***", self.last)
+    def accepts(self, address: str) -> bool:
+        return bool(_MAILBOX.fullmatch(address))
 
-    def __enter__(self) -> "_Complaints":
-        self._before = self._logger.propagate, self._logger.level
-        self._logger.propagate = False
-        self._logger.setLevel(logging.WARNING)
-        self._logger.addHandler(self)
-        return self
+    def check(self) -> None:
+        try:
+            Mailer(self._url)
+        except Undelivered as error:
+            example = "mailtos://USER:PASSWORD@HOST?from=SENDER&to={address}"
+            raise InvalidInput(f"{error}. Write it like {example}") from None
 
-    def __exit__(self, *details: object) -> None:
-        self._logger.removeHandler(self)
-        self._logger.propagate = self._before[0]
-        self._logger.setLevel(self._before[1])
+    def send(self, messages: Sequence[Message]) -> None:
+        self._mailer = self._mailer or Mailer(self._url)
+        for message in messages:
+            self._mailer.send(message.id, message.address or "", message.subject, message.body)
 
-
-Channel = FileChannel | AppriseChannel
+    def close(self) -> None:
+        if self._mailer:
+            self._mailer.close()
 
 
 def open_channel(setting: str, folder: Path) -> Channel:
     url = expand(setting).strip()
-    return FileChannel(local_path(url, folder)) if url.startswith("file:") else AppriseChannel(url)
+    if url.startswith("file:"):
+        return FileChannel(local_path(url, folder))
+    return MailChannel(url) if is_mail(url) else ServiceChannel(url)

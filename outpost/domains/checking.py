@@ -1,5 +1,6 @@
 """Everything that can be found wrong with a domain file without changing anything."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ import structlog
 
 from outpost.domains.assignments import assign
 from outpost.domains.binding import Binding
-from outpost.domains.channels import AppriseChannel, open_channel
+from outpost.domains.channels import open_channel
 from outpost.domains.compiler import Compiler
 from outpost.domains.consistency import inspect_file
 from outpost.domains.database import (
@@ -25,21 +26,31 @@ from outpost.domains.environment import UnsetVariable
 from outpost.domains.ledger import audit_table, missing_tables
 from outpost.domains.notice import Notice
 from outpost.domains.people import People
-from outpost.domains.problems import DomainError, Problems
+from outpost.domains.problems import DomainError, Problems, Where, unknown
 from outpost.domains.resources import Catalog
 from outpost.domains.run import bind_steps, occasion_of
+from outpost.domains.specs import ActionSpec
 from outpost.domains.variables import Occasion
 from outpost.model.errors import InvalidInput, Refused
 from outpost.model.logs import ensure_logging
 from outpost.triggers import TriggerError
 
 
-def check_domain(path: str | Path, home: Path) -> list[str]:
-    """Every problem, as `file:line: message`. Fields are checked if the database can be reached."""
+def check_domain(path: str | Path, home: Path, handlers: Collection[str] = ()) -> list[str]:
+    """Every problem, as `file:line: message`. Fields are checked if the database can be reached.
+
+    `workflow` names are checked against `handlers`, if there are any.
+    """
     try:
         domain, problems = inspect_file(path, home)
     except DomainError as error:
         return error.problems
+    for name, schedule in domain.spec.schedules.items():
+        actions: dict[Where, ActionSpec] = {("tiers", n): it for n, it in enumerate(schedule.tiers)}
+        for where, action in (actions or {(): schedule}).items():
+            if handlers and action.workflow and action.workflow not in handlers:
+                at = ("schedules", name, *where, "workflow")
+                problems.add(at, unknown("workflow", action.workflow, handlers))
     reason = None
     with problems.at("database"):
         try:
@@ -80,8 +91,7 @@ def check_fields(domain: Domain, database: Database | None, problems: Problems) 
                 found.column(resource.state_field)
     for name, setting in spec.channels.items():
         with binding.setting("channels", name):
-            if isinstance(channel := open_channel(setting, domain.folder), AppriseChannel):
-                channel.check()
+            open_channel(setting, domain.folder).check()
     with problems.at("people"):
         if spec.people:
             People(binding)

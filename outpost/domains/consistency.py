@@ -62,11 +62,15 @@ class _Checks:
             self.add(("name",), f'"{spec.name:.80}" must be letters, digits, ".", "_" and "-"')
         if spec.name in ("default", "local"):
             self.add(("name",), f'"{spec.name}" is taken by outpost. Choose another name')
+        if not re.fullmatch(r"\w{1,50}", spec.audit_table) or spec.audit_table.startswith(
+            "_outpost_"
+        ):
+            self.add(("auditTable",), f'"{spec.audit_table:.80}" is not a free, plain table name')
         with self.problems.at("timeZone"):
             load_zone(spec.time_zone)
             with self.problems.at("heartbeat"):
                 self.domain.heartbeat()
-        for name in spec.resources:
+        for name in [*spec.resources]:
             self.resource(name)
         if spec.people:
             self.known(("people", "resource"), spec.people.resource, "resources")
@@ -104,6 +108,11 @@ class _Checks:
     def resource(self, name: str) -> None:
         where = ("resources", name)
         table = self.domain.table_name(name)
+        if not re.fullmatch(r"[^.\0]+(\.[^.\0]+)?", table):
+            self.add((*where, "table"), f'"{table:.80}" is not a table. Write NAME or SCHEMA.NAME')
+            del self.spec.resources[name]
+            self.dropped.add(where)
+            return
         if table == self.spec.audit_table or table.startswith("_outpost_"):
             self.add(where, f'the table "{table}" belongs to outpost. Use another')
         for field_name, field in self.spec.resources[name].fields.items():

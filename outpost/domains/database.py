@@ -179,7 +179,7 @@ def open_database(domain: Domain, create: bool = False) -> Iterator[Database]:
                 raise DatabaseUnavailable(
                     f'the database {path} does not exist. Run "outpost domain init {domain.file}"'
                 )
-            _create_sqlite(path)
+            _create_sqlite(path, private=domain.spec.database is None)
         dialect, options = sqlite.Sqlite(), {"creator": lambda: sqlite.connect(str(path))}
     else:
         timeout = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
@@ -199,9 +199,12 @@ def open_database(domain: Domain, create: bool = False) -> Iterator[Database]:
         raise DatabaseFailure(f"{shown}: {cause_of(error)}") from None
 
 
-def _create_sqlite(path: Path) -> None:
+def _create_sqlite(path: Path, private: bool) -> None:
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.parent.exists():
+            path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
+            if private:
+                path.with_name(".gitignore").write_text("*\n")
         with closing(sqlite3.connect(path)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
     except (OSError, sqlite3.Error) as error:

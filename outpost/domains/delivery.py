@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import delete, func, or_, select, update
 
 from outpost.domains.archive_files import release
-from outpost.domains.channels import Channel, Message, Undelivered, open_channel
+from outpost.domains.channels import Channel, Message, open_channel
 from outpost.domains.database import Database
 from outpost.domains.domain import OUTBOX, Domain
 from outpost.domains.ledger import lines, outbox, runs
 from outpost.domains.outbox import CLAIM_SECONDS, ID, close_batches
 from outpost.domains.progress import MAX_LISTED
 from outpost.model.errors import OutpostError, PublishConflict
+from outpost.operations.services import Undelivered
 
 _WINDOW = 2500
 # What was sent is settled this often, which bounds what a kill makes go out twice.
@@ -74,6 +75,14 @@ class Courier:
         self._result = Deliveries()
 
     def deliver(self, retry_now: bool = False) -> Deliveries:
+        try:
+            self._empty(retry_now)
+        finally:
+            for channel in self._channels.values():
+                channel.close()
+        return self._result
+
+    def _empty(self, retry_now: bool) -> None:
         database = self._database
         if self._everything:
             self._tidy()
@@ -94,7 +103,6 @@ class Courier:
                 items = database.write(outbox.name, partial(self._claim, query))
             unfinished = self._send(items) if items else None
             after = last if unfinished is None else unfinished
-        return self._result
 
     def _window_end(self, after: int) -> int | None:
         ids = select(outbox.c.id).where(outbox.c.id > after).order_by(outbox.c.id).limit(_WINDOW)

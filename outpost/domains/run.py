@@ -1,5 +1,6 @@
 """One run of a schedule: its steps, page by page, and then its messages."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,7 @@ from outpost.model.errors import InvalidInput, Refused
 _SCAN = 50_000
 # A page's size follows its duration, so that locks are short whatever a record costs.
 _FIRST_PAGE, _LARGEST_PAGE = 1000, 10_000
-_PAGE_SECONDS = 0.25
+_PAGE_SECONDS, _LONGEST_PAGE_SECONDS = 0.25, 2.0
 _MANY_MARKS = 500
 
 
@@ -200,7 +201,8 @@ class Run:
         return []
 
     def _pages(self, step: Step, keys: Keys, progress: Progress) -> Progress:
-        size, start = _FIRST_PAGE if step.batches else _FIRST_PAGE // 10, 0
+        size = _FIRST_PAGE if step.batches else _FIRST_PAGE // 10
+        start, quickest = 0, _LONGEST_PAGE_SECONDS
         while chunk := keys[start : start + size]:
             began = time.monotonic()
             chunk = self._database.read(partial(step.action.fit, chunk))
@@ -215,8 +217,11 @@ class Run:
                 failure = partial(step.end, Page(failed={chunk[0]: str(error)}))
                 progress = self._commit(progress, step, chunk, failure)
             start += len(chunk)
-            pace = _PAGE_SECONDS / max(time.monotonic() - began, 1e-6)
-            size = max(min(int(size * min(pace, 4)), _LARGEST_PAGE), 50 if size > 50 else size)
+            took = time.monotonic() - began
+            # Smaller pages do not help if each has a large fixed cost, such as a scan.
+            quickest = min(quickest, took)
+            aim = min(max(_PAGE_SECONDS, 3 * quickest), _LONGEST_PAGE_SECONDS)
+            size = min(math.ceil(len(chunk) * aim / max(took, aim / 4)), _LARGEST_PAGE)
             self._database.dialect.pause()
         return progress
 

@@ -36,6 +36,12 @@ def _typed(value: object) -> object:
     return {"type": value} if isinstance(value, str) else value
 
 
+def _given(value: object) -> object:
+    if value is None:
+        raise ValueError("it has no value")
+    return value
+
+
 def _camel(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.title() for word in rest)
@@ -47,6 +53,8 @@ Names = Annotated[list[Text], BeforeValidator(_list)]
 Setting = Annotated[str, BeforeValidator(_expanded), BeforeValidator(_text)]
 Switch = Annotated[bool, BeforeValidator(_expanded)]
 Days = Annotated[int, Field(ge=0, le=MAX_DAYS), BeforeValidator(_expanded)]
+# It may be left out but not left empty, since a forgotten filter would select every record.
+Deliberate = Annotated[Text | None, BeforeValidator(_given)]
 Word = BeforeValidator(_word)  # type: ignore[call-arg]
 
 
@@ -130,20 +138,20 @@ class StandaloneSpec(NotificationSpec):
     description: Text = ""
     resource: Text
     on: Annotated[list[Annotated[Event, Word]], BeforeValidator(_list)]
-    when: Text | None = None
+    when: Deliberate = None
 
 
 class SourceSpec(Spec):
     """The records that a schedule acts on."""
 
     resource: Text
-    filter: Text | None = None
+    filter: Deliberate = None
     table: Text | None = Field(default=None, description='"_audit" selects history events.')
 
 
 class ActionSpec(Spec):
     action: Annotated[ActionName, Word] | None = None
-    skip_if: Text | None = None
+    skip_if: Deliberate = None
     target: Text | None = None
     input: dict[str, Any] = {}
     transition: Text | None = None
@@ -177,7 +185,9 @@ class ScheduleSpec(ActionSpec):
     start_at: Setting | None = None
     source: SourceSpec | None = None
     relative_to: Text | None = None
-    offset: Setting | None = Field(default=None, description='Such as "-90 days".')
+    offset: Annotated[Setting | None, BeforeValidator(_given)] = Field(
+        default=None, description='Such as "-90 days".'
+    )
     tiers: list[TierSpec] = []
     catch_up: Annotated[Literal["all", "latest"], Word] = "all"
     rearm: bool = True
@@ -196,7 +206,7 @@ class DomainSpec(Spec):
     version: Text = ""
     description: Text = ""
     time_zone: Setting = "UTC"
-    database: Text | None = Field(default=None, description="A sqlite: or postgresql: URL.")
+    database: Deliberate = Field(default=None, description="A sqlite: or postgresql: URL.")
     audit_table: Setting = AUDIT
     heartbeat: Setting = "60 seconds"
     retention_days: Days | None = None

@@ -155,16 +155,22 @@ class Step:
 
     def act(self, keys: Keys) -> Page:
         page = Page()
-        for wave in self._waves(keys):
-            ready: list[Key] = []
-            lists = {_ACT: ready, _SKIP: page.skipped, _OVERTAKEN: page.overtaken}
-            for key, verdict in self._binding.database.execute(self._screen, wave).all():
-                if verdict == _UNREADABLE:
-                    page.failed[key] = self._unreadable
-                elif verdict != _GONE:
-                    lists[verdict].append(key)
+        for wave in [keys] if self._group is None else self._waves(keys, page):
+            rows = self._binding.database.execute(self._screen, wave).all()
+            ready = [row[0] for row in rows if row[1] == _ACT]
+            if len(ready) < len(rows):
+                for row in rows:
+                    self._pass_over(row[0], row[1], page)
             self._attempt(ready, page)
         return self.end(page)
+
+    def _pass_over(self, key: Key, verdict: int, page: Page) -> None:
+        if verdict == _UNREADABLE:
+            page.failed[key] = self._unreadable
+        elif verdict == _SKIP:
+            page.skipped.append(key)
+        elif verdict == _OVERTAKEN:
+            page.overtaken.append(key)
 
     def end(self, page: Page) -> Page:
         if self._tier:
@@ -176,18 +182,19 @@ class Step:
         self.action.end_page(page.effects)
         return page
 
-    def _waves(self, keys: Keys) -> Sequence[Keys]:
+    def _waves(self, keys: Keys, page: Page) -> Sequence[Keys]:
         """Batches, in order, whose records cannot affect each other."""
-        if self._group is None:
-            return [keys]
-        query = (
-            select(self.row.key_value, self._group).where(self.row.chosen).order_by(self.row.key)
-        )
-        seen: Counter[Any] = Counter()
+        assert self._group is not None
+        query = self._screen.add_columns(self._group)
+        earlier: Counter[Any] = Counter()
         waves: dict[int, list[Key]] = {}
-        for key, group in self._binding.database.execute(query, keys).all():
-            waves.setdefault(seen[group], []).append(key)
-            seen[group] += 1
+        for key, verdict, group in self._binding.database.execute(query, keys).all():
+            if verdict == _ACT or earlier[group]:
+                waves.setdefault(earlier[group], []).append(key)
+                earlier[group] += 1
+            else:
+                # No record before it will act, so its verdict stands.
+                self._pass_over(key, verdict, page)
         return [*waves.values()]
 
     def _attempt(self, keys: Keys, page: Page) -> None:

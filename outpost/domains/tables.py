@@ -12,7 +12,7 @@ from outpost.domains.archive_files import read_archive
 from outpost.domains.assignments import stored
 from outpost.domains.binding import Binding
 from outpost.domains.checking import check_fields
-from outpost.domains.database import Database, open_database
+from outpost.domains.database import Database, SpoiledTransaction, open_database
 from outpost.domains.document import read_document
 from outpost.domains.domain import Domain, snake_case
 from outpost.domains.history import read_events
@@ -22,7 +22,7 @@ from outpost.domains.resources import Catalog, Resource, Row, declared_table
 from outpost.domains.specs import AUDIT
 from outpost.domains.values import coerce, to_json
 from outpost.domains.variables import Occasion, RecordField
-from outpost.model.errors import InvalidInput, NotFound
+from outpost.model.errors import InvalidInput, NotFound, Refused
 
 
 def init_tables(domain: Domain, records: Path | None = None) -> list[str]:
@@ -135,7 +135,10 @@ def restore_archives(domain: Domain, resource_name: str, paths: Iterable[Path]) 
                     count += len(chunk)
             return count
 
-        return database.write(registry.name, restore)
+        try:
+            return database.write(registry.name, restore)
+        except SpoiledTransaction as error:
+            raise Refused(f"nothing was restored: {error}. Are some rows back already?") from None
 
 
 def record_history(domain: Domain, resource_name: str, key: str) -> list[dict[str, Any]]:

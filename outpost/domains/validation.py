@@ -20,6 +20,8 @@ _EXPECTED = {
     "int_parsing": "a whole number",
     "int_from_float": "a whole number",
 }
+# These may be left empty.
+_PROSE = ("description", "version", "message", "subject", "body")
 
 
 def validate(document: Any, problems: Problems) -> tuple[DomainSpec, set[Where]]:
@@ -81,12 +83,14 @@ def _drop(
         if error["type"] in ("dict_type", "model_type"):
             _find(data, where[:-1])[where[-1]] = {}
             return
-        problems.add(where, "it has no value. Add one, or remove the key")
+        if where[-1] not in _PROSE:
+            problems.add(where, "it has no value. Add one, or remove the key")
     else:
         problems.add(where, _explain(error))
     while isinstance(where[-1], int):
         where = where[:-1]
-    dropped.add(where)
+    if where[-1] not in _PROSE or error["input"] is not None:
+        dropped.add(where)
     if isinstance(parent := _find(data, where[:-1]), dict):
         parent.pop(where[-1], None)
     elif isinstance(parent, str):

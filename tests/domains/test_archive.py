@@ -9,7 +9,7 @@ from outpost.domains.archive import ArchiveFailure
 from outpost.domains.archive_files import read_archive, stage
 from outpost.domains.fields import Field
 from outpost.domains.tables import restore_archives
-from outpost.model.errors import OutpostError
+from outpost.model.errors import Refused
 from tests.domains.site import counts
 
 TEXTS = ["=1+1", " @x", "-5", "'q", "", None, 'a,"b"\r\nc', "\\x41", "é\u2028", "\t", "7"]
@@ -55,7 +55,7 @@ def test_an_archive_restores_to_exactly_the_deleted_rows(site, form):
     assert path.parent == site.folder / "old/2027/01-01" and path.suffix == f".{form}"
     assert restore_archives(site.domain, "Thing", [path]) == len(before)
     assert site.rows(everything) == before
-    with pytest.raises(OutpostError):
+    with pytest.raises(Refused, match="nothing was restored"):
         restore_archives(site.domain, "Thing", [path])
 
 
@@ -69,6 +69,16 @@ def test_csv_cells_are_reversible_and_never_formulas(tmp_path_factory, values):
     assert [row["=name"] for row in read_archive(path, fields)] == values
     with path.open(newline="") as file:
         assert not any(row[0].lstrip().startswith(tuple("=+-@")) for row in csv.reader(file))
+
+
+def test_large_rows_make_small_pages(site, monkeypatch):
+    monkeypatch.setattr("outpost.domains.binding.MAX_PAGE_BYTES", 10_000)
+    site.library(archiving())
+    site.insert("loans", "title", *[("x" * 3000,)] * 10, ("y" * 20_000,))
+
+    assert counts(site.run("job")) == (11, 0, 0)
+    sizes = [len(list(read_archive(path, []))) for path in files(site)]
+    assert sum(sizes) == 11 and max(sizes) <= 3
 
 
 def test_no_archive_is_empty_or_overwritten(site):

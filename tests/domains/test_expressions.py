@@ -97,6 +97,7 @@ def selected(request, selectors):
         ("day >= '31 March 2026'", [3, 5]),
         ("day <= today() + 1 && day > today() - 1", [1, 3]),
         ("day - today() == 30", [5]),
+        ("day + n * 1000 > today() && seenAt + n > now()", [1, 2, 7]),
         ("seenAt == now()", [1, 3]),
         ("seen_at < now()", [2, 5, 7]),
         ("seenAt > now() - 0.5 && seenAt < today()", [5]),
@@ -154,7 +155,7 @@ def among(text):
 
 moments = among("day;seenAt;now();today();'2026-03-30';'2026-03-29T22:30Z';null")
 fields = among("day;seenAt;now();today()")
-moments |= joined("({} {} {})", fields, among("+;-"), among("1;0.5;30;-2;count(Part)"))
+moments |= joined("({} {} {})", fields, among("+;-"), among("1;0.5;30;-2;count(Part);n;x"))
 numbers = st.recursive(
     among("n;x;id;0;1;2;-3;0.1;2.5;null;count(Part, itemId == $record.id);(day - seenAt)")
     | joined("{}({})", among("daysOld;daysUntil"), moments | st.just("note")),

@@ -110,6 +110,8 @@ def one_schedule(line):
         ("domain:\n\tname: x\n", "^2: .*Indent with spaces"),
         ("", 'needs a "domain:" key'),
         ("domain: {name: a}\n---\ndomain: {name: b}", "^3: .*one domain"),
+        ("domain: {name: a, resources: {A: {table: a., fields: {n: date}}}}", "is not a table"),
+        (one_schedule("source: {resource: A, filter: }"), "^5: .*filter: it has no value"),
         ("domain: {name: default}", "taken by outpost"),
         ("domain: {name: a, database: 'mysql://u:secret@h/d'}", r'"mysql://u:\*\*\*@h/d" is not'),
         ("domain:\n  name: café\n".encode("latin-1"), "^2: .*UTF-8"),
@@ -133,6 +135,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_its_cause(check, text, messa
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("  name: fleet", "  name: fleet\n  description:").encode(),
         lambda text: f"---\n{text}...\n".encode(),
         lambda text: text.replace("action: notify", "action: Notify").encode(),
         lambda text: text.replace("[email, sms]", "email, sms").encode(),
@@ -205,6 +208,15 @@ def test_check_finds_missing_tables_and_fields_and_changes_nothing(site):
         assert part in found
     with pytest.raises(Exception, match="_outpost_tables"):
         site.rows("SELECT * FROM _outpost_tables")
+
+
+def test_a_workflow_is_checked_against_the_handlers_given_beside_the_file(tmp_path):
+    (path := tmp_path / "d.yaml").write_text(one_schedule("workflow: bil\n      recurrence: daily"))
+
+    assert check_domain(path, tmp_path) == []
+    assert check_domain(path, tmp_path, ["bill"]) == [
+        f'{path}:5: schedules.a.workflow: unknown workflow "bil". Did you mean "bill"?'
+    ]
 
 
 def test_a_scheduler_loads_a_domain_without_its_database_or_secrets(tmp_path):

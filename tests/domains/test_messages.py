@@ -1,12 +1,16 @@
 import json
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from aiosmtpd.smtp import AuthResult
 
 from outpost.domains.problems import DomainError
 from outpost.domains.tables import discard_messages, waiting_items
 from tests.domains.site import LIBRARY, LIBRARY_TABLES, counts
+from tests.support.programs import require
 
 
 def notify(recipients="{field: memberId}", channels="[email]", body='"{title}"', extra=""):
@@ -144,6 +148,31 @@ def test_mail_is_plain_text_and_values_add_no_header_or_recipient(site, smtp):
     assert (mail.recipients, mail["Bcc"]) == (["o'k+tag@example.com"], None)
     assert mail["Subject"] == "About x Bcc: other@example.com <b>é</b>"
     assert (mail.get_content_type(), mail.get_content().strip()) == ("text/plain", hostile)
+
+
+def test_the_password_goes_only_to_a_server_with_a_trusted_certificate(
+    sqlite_site, smtp, monkeypatch
+):
+    site, logins = sqlite_site, []
+    pem = site.folder / "server.pem"
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
+    names = ["subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+    subprocess.run([require("openssl"), *make.split(), *names], check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(pem)
+    smtp.stop()
+    smtp.start(
+        tls_context=context,
+        authenticator=lambda *given: logins.append(given[-1].password) or AuthResult(success=True),
+    )
+    through(site, smtp.url().replace("mailto://", "mailtos://robot:p%40ss@"), notify())
+    site.insert("loans", "member_id", (1,), (2,))
+
+    warning = site.run("job")["warnings"][0]
+    assert "CERTIFICATE_VERIFY_FAILED" in warning and logins == []
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    assert site.run("_outbox", manual=True)["delivered"] == len(smtp.messages) == 2
+    assert logins == [b"p@ss"]
 
 
 def test_a_value_is_no_chat_mention_but_the_templates_own_text_is(sqlite_site):

@@ -23,8 +23,9 @@ class MailServer:
         """The Apprise URL that sends mail here."""
         return f"mailto://127.0.0.1:{self.port}?from=outpost@example.com&to={to}"
 
-    def start(self):
-        self._controller = Controller(self, "127.0.0.1", self.port, ready_timeout=30)
+    def start(self, **options):
+        """`options` are aiosmtpd's, such as `tls_context` and `authenticator`."""
+        self._controller = Controller(self, "127.0.0.1", self.port, ready_timeout=30, **options)
         self._controller.start()
 
     def stop(self):
