@@ -39,19 +39,22 @@ def check(strict: bool, as_json: bool, **flags: Any) -> None:
 
 
 def _report(settings: Settings) -> CheckReport:
+    files = [path for path in settings.modules if path.lower().endswith(app.DOMAIN_SUFFIXES)]
+    python = [path for path in settings.modules if path not in files]
     findings: list[Finding] = []
-    for path in settings.modules:
-        if path.lower().endswith(app.DOMAIN_SUFFIXES):
+    try:
+        loaded = app.load(settings.model_copy(update={"modules": python}))
+        if files:
             from outpost.domains import check_domain
 
-            findings += [Finding("error", "", each) for each in check_domain(path, settings.home)]
-    broken = bool(findings)
-    try:
-        loaded = app.load(settings)
+            for path in files:
+                problems = check_domain(path, settings.home, loaded.registry.handlers)
+                findings += [Finding("error", "", each) for each in problems]
+            loaded = app.load(settings.model_copy(update={"setup": None}))
     except OutpostError as error:
         return CheckReport(False, (), tuple(findings or [Finding("error", "", str(error))]))
     report = check_schedules(loaded.schedules, loaded.registry.handlers, datetime.now(UTC))
-    return CheckReport(report.ok and not broken, report.schedules, (*findings, *report.findings))
+    return CheckReport(report.ok and not findings, report.schedules, (*findings, *report.findings))
 
 
 def _print(report: CheckReport) -> None:

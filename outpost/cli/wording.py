@@ -13,6 +13,7 @@ from outpost.model.entry import Entry
 _MARKS = {"success": "✓", "failed": "✗", "partial": "~", "missed": "!", "skipped": "-"}
 _MARKS["cancelled"] = "c"
 _STATUS_OF = {mark: status for status, mark in _MARKS.items()}
+_RECORD_COUNTS = ("processed", "succeeded", "failed", "skipped")
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -94,8 +95,15 @@ def print_entry(entry: Entry) -> None:
         click.echo(block(entry.traceback))
 
 
+def _records(result: object) -> str:
+    """The counts in the result of a domain's schedule."""
+    if not (isinstance(result, dict) and result.keys() >= {*_RECORD_COUNTS}):
+        return ""
+    return ", ".join(f"{result[name]} {name}" for name in _RECORD_COUNTS)
+
+
 def _row(entry: Entry, zone: tzinfo) -> tuple[str, ...]:
-    detail = entry.error or entry.reason or value_text(entry.result)
+    detail = entry.error or _records(entry.result) or entry.reason or value_text(entry.result)
     if entry.attempts > 1:
         detail = f"{entry.attempts} attempts. {detail}"
     if stretch := entry.count > 1:

@@ -6,14 +6,16 @@ All of it happens in threads of its own, so no service can hold up a publication
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import structlog
 
 from outpost.model.errors import RedisUnavailable
+from outpost.model.values import digest
 from outpost.operations import services
 from outpost.operations.alert_text import compose
+from outpost.operations.mail import Mailer
 from outpost.operations.services import Undelivered
 from outpost.store import attempts, outbox, survey
 from outpost.store.outbox import Message
@@ -108,9 +110,20 @@ def _sender(store: Store, message: Message) -> Callable[[str], None]:
         return services.ping
     troubled = bool(survey.flags(store, message.schedule).trouble)
     subject, body, kind = compose(message.kind, message.entry, troubled)
-    return lambda url: services.notify(
-        services.open_service(url), url, subject, services.defuse(body, url), kind
-    )
+
+    def send(url: str) -> None:
+        if not services.is_mail(url):
+            services.notify(
+                services.open_service(url), url, subject, services.defuse(body, url), kind
+            )
+            return
+        with closing(Mailer(url)) as mailer:
+            try:
+                mailer.send(digest(message.member.hex()), "", subject, body)
+            except Undelivered as error:
+                raise Undelivered(services.without_secrets(str(error), url)) from None
+
+    return send
 
 
 def _within_timeout(send: Callable[[], None]) -> str:

@@ -3,6 +3,7 @@
 from outpost.model.entry import Entry
 from outpost.model.errors import NotFound
 from outpost.model.names import MAX_NAME, check_text, suggestion
+from outpost.operations.outline import Outline
 from outpost.store import definitions, history, survey
 from outpost.store.definitions import Held
 from outpost.store.store import Store
@@ -10,7 +11,7 @@ from outpost.store.store import Store
 
 def find_schedule(store: Store, name: str, domain: str | None = None) -> Held:
     for held in definitions.read(store, [check_text(name, "schedule name", MAX_NAME)]):
-        if domain is not None and (actual := held.load().schedule.domain) != domain:
+        if domain is not None and (actual := Outline(held, {}).domain) != domain:
             raise NotFound(f'schedule "{name}" is in the domain "{actual}", not "{domain}"')
         return held
     known = survey.nearby_names(store, name)

@@ -5,21 +5,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
 from typing import Literal, get_args
 
 from outpost.model.definition import Source
 from outpost.model.entry import Entry, Status
-from outpost.model.errors import InvalidInput
 from outpost.model.instants import from_ms
-from outpost.model.names import DEFAULT_DOMAIN, LOCAL_PREFIX
 from outpost.model.schedule import Schedule
+from outpost.operations.outline import Outline, Patterns
 from outpost.operations.queries import Page, check_choice, check_paging, page_of
 from outpost.scheduler.plan import NEVER, next_slot
 from outpost.store import definitions, survey
 from outpost.store.definitions import Held
 from outpost.store.store import Store
-from outpost.triggers import Trigger
 
 State = Literal["active", "disabled", "retired", "ended", "unreadable"]
 Health = Literal["ok", "failing", "missed", "overdue"]
@@ -27,9 +24,6 @@ Health = Literal["ok", "failing", "missed", "overdue"]
 STATES: tuple[State, ...] = get_args(State)
 HEALTHS: tuple[Health, ...] = get_args(Health)
 RECENT = 20
-# How long a slot may lack an outcome. Local jobs wait for a tick, which comes once a minute.
-OVERDUE_AFTER_MS = 10_000
-LOCAL_OVERDUE_AFTER_MS = 150_000
 _URGENCY = {"overdue": 0, "failing": 1, "missed": 2}
 
 
@@ -66,42 +60,10 @@ class Tally:
     domains: dict[str, int]
 
 
-class _Known:
-    """A parsed definition. `open_slot` is the first slot with no outcome when Redis was asked."""
-
-    __slots__ = ("name", "source", "domain", "schedule", "problem", "since", "open_slot", "late_at")
-
-    def __init__(self, held: Held) -> None:
-        self.name, self.problem = held.name, ""
-        self.source: Source = "stored" if held.revision else "code"
-        self.schedule: Schedule | None = None
-        self.since = int(held.position.since.partition(b"\n")[0] or 0)
-        try:
-            self.schedule = held.load().schedule
-        except InvalidInput as error:
-            self.problem = str(error)
-        self.domain = self.schedule.domain if self.schedule else DEFAULT_DOMAIN
-        # Asked for later, together with the failed publications that the cursor does not show.
-        self.open_slot, self.late_at = NEVER, 0 if self.schedule and self.since else NEVER
-
-    def settle(self, slot: int) -> None:
-        assert self.schedule
-        self.open_slot = next_slot(self.schedule.slots, max(slot, self.since - 1))
-        local = self.name.startswith(LOCAL_PREFIX)
-        self.late_at = self.open_slot + (LOCAL_OVERDUE_AFTER_MS if local else OVERDUE_AFTER_MS)
-
-    def mentions(self, words: list[str]) -> bool:
-        text = self.name
-        if found := self.schedule:
-            text += f" {found.description} {found.handler} {found.domain} {_english(found.slots)}"
-        text = text.casefold()
-        return all(word in text for word in words)
-
-
 class _Reading:
     """Some schedules at one instant."""
 
-    def __init__(self, store: Store, known: Iterable[_Known], only: str | None = None) -> None:
+    def __init__(self, store: Store, known: Iterable[Outline], only: str | None = None) -> None:
         self._store, self.now = store, store.time()
         self.flags = flags = survey.flags(store, only)
         # Outcomes only move forward, so a schedule that was not yet late needs no second look.
@@ -118,7 +80,7 @@ class _Reading:
                 self.health[each.name] = "overdue"
         self.health.update((each.name, "failing") for each in known if each.problem)
 
-    def state(self, known: _Known) -> State:
+    def state(self, known: Outline) -> State:
         if known.problem:
             return "unreadable"
         if known.name in self.flags.retired:
@@ -127,26 +89,26 @@ class _Reading:
             return "disabled"
         return "ended" if known.open_slot == NEVER else "active"
 
-    def summaries(self, chosen: Sequence[_Known], recent: int) -> list[ScheduleSummary]:
+    def summaries(self, chosen: Sequence[Outline], recent: int) -> list[ScheduleSummary]:
         glances = survey.glances(self._store, [each.name for each in chosen], recent)
         return [*map(self._summary, chosen, glances)]
 
-    def _summary(self, known: _Known, glance: survey.Glance) -> ScheduleSummary:
-        schedule, state = known.schedule, self.state(known)
+    def _summary(self, known: Outline, glance: survey.Glance) -> ScheduleSummary:
+        slots, state = known.slots, self.state(known)
         health, upcoming = self.health.get(known.name, "ok"), NEVER
-        if schedule and state == "active":
+        if slots and state == "active":
             upcoming = known.open_slot
             if upcoming <= self.now:
-                upcoming = next_slot(schedule.slots, self.now)
+                upcoming = next_slot(slots, self.now)
         return ScheduleSummary(
             known.name,
             known.domain,
             known.source,
-            schedule.description if schedule else "",
-            _english(schedule.slots) if schedule else known.problem,
-            schedule.when.time_zone if schedule else "UTC",
-            str(schedule.handler) if schedule else "",
-            schedule.queue if schedule else "",
+            known.description,
+            known.english(),
+            slots.time_zone if slots else "UTC",
+            known.handler,
+            known.queue,
             state,
             health,
             None if upcoming == NEVER else from_ms(upcoming),
@@ -166,7 +128,7 @@ class Overview:
 
     def __init__(self, store: Store, prefix: str = "") -> None:
         self._store, self._prefix = store, prefix
-        self._known: dict[str, _Known] = {}
+        self._known: dict[str, Outline] = {}
         self._change = -1
         self._epoch: bytes | None = None
         self._lock = threading.Lock()
@@ -217,9 +179,9 @@ class Overview:
     def active(self, domain: str | None = None) -> list[Schedule]:
         """The schedules that have slots to come, less the fields that only code can supply."""
         chosen, reading = self._read(domain)
-        return [k.schedule for k in chosen if k.schedule and reading.state(k) == "active"]
+        return [each.schedule() for each in chosen if reading.state(each) == "active"]
 
-    def _read(self, domain: str | None) -> tuple[list[_Known], _Reading]:
+    def _read(self, domain: str | None) -> tuple[list[Outline], _Reading]:
         with self._lock:
             self._follow()
             known = self._known.values()
@@ -227,20 +189,18 @@ class Overview:
             return chosen, _Reading(self._store, chosen)
 
     def _follow(self) -> None:
-        store, first = self._store, self._change < 0
-        epoch, count = survey.identity(store)
+        # Another epoch is an emptied Redis, whose changes are numbered from the start again.
+        if (epoch := survey.epoch(self._store)) != self._epoch:
+            self._change, self._epoch = -1, epoch
         while True:
-            change, names = definitions.changes(store, self._change if epoch == self._epoch else -1)
+            change, names = definitions.changes(self._store, self._change)
             if names is None:
-                self._known = self._load(definitions.names(store, self._prefix))
+                self._known = self._load(definitions.names(self._store, self._prefix))
             elif names:
                 self._apply([name for name in names if name.startswith(self._prefix)])
-            self._change, self._epoch = change, epoch
+            self._change = change
             if not names:
-                break
-        if not (first or self._prefix) and count != len(self._known) != survey.identity(store)[1]:
-            # Emptied and filled again, by chance to the same change number.
-            self._change = -1
+                return
 
     def _apply(self, names: list[str]) -> None:
         changed = self._load(names)
@@ -252,15 +212,11 @@ class Overview:
         if len(self._known) > before:
             self._known = {name: self._known[name] for name in sorted(self._known)}
 
-    def _load(self, names: list[str]) -> dict[str, _Known]:
-        return {held.name: _Known(held) for held in definitions.read(self._store, names)}
+    def _load(self, names: list[str]) -> dict[str, Outline]:
+        patterns: Patterns = {}
+        return {h.name: Outline(h, patterns) for h in definitions.read(self._store, names)}
 
 
 def summarize(store: Store, held: Held) -> ScheduleSummary:
-    known = [_Known(held)]
+    known = [Outline(held, {})]
     return _Reading(store, known, held.name).summaries(known, RECENT)[0]
-
-
-@lru_cache(maxsize=16_384)
-def _english(slots: Trigger) -> str:
-    return slots.describe()

@@ -81,7 +81,8 @@ def inspect(store: Store, run_id: str, *, max_result: int = MAX_RESULT_SHOWN) ->
     for name, text in sorted(fields.items()):
         if name.startswith(runs.STEP):
             task, _, key = name.removeprefix(runs.STEP).partition("\n")
-            steps[task].append(StepDetail(key, *_result(text, max_result)))
+            # The first character tells whether the step was awaited.
+            steps[task].append(StepDetail(key, *_result(text[1:], max_result)))
     tasks: dict[str, TaskDetail] = {}
     for key, after in json.loads(fields["graph"]).items():
         packed = fields.get(runs.TASK + key)

@@ -76,7 +76,7 @@ class _Muffler(logging.Filter):
         sending = getattr(self.thread, "sending", None)
         if sending and record.name == "apprise" and record.levelno >= logging.WARNING:
             url, complaints = sending
-            complaints.append(_without_secrets(record.getMessage(), url))
+            complaints.append(without_secrets(record.getMessage(), url))
         return not sending
 
 
@@ -97,7 +97,7 @@ def _listening(url: str) -> Iterator[list[str]]:
         _muffler.thread.sending = None
 
 
-def _without_secrets(text: str, url: str) -> str:
+def without_secrets(text: str, url: str) -> str:
     """Any part may be the secret: some services have their token where others have a host."""
     text = re.sub(r"\w+://\S+", "***", text)
     parts = re.split(r"[/:@?&=,#]", url.partition("://")[2])

@@ -25,10 +25,9 @@ class Glance(NamedTuple):
     succeeded: int
 
 
-def identity(store: Store) -> tuple[bytes | None, int]:
-    """The epoch, which changes when Redis is emptied, and the number of schedules."""
-    epoch, count = store.pipeline([("GET", keys.EPOCH), ("ZCARD", keys.NAMES)])
-    return epoch, count
+def epoch(store: Store) -> bytes | None:
+    found: bytes | None = store.call("GET", keys.EPOCH)
+    return found
 
 
 def flags(store: Store, name: str | None = None) -> Flags:

@@ -1,0 +1,81 @@
+"""As much of a definition as an overview needs, read at a third of the cost of the whole."""
+
+import json
+from functools import lru_cache
+
+from outpost.model.definition import Source, load_slots
+from outpost.model.errors import InvalidInput
+from outpost.model.names import DEFAULT_DOMAIN, LOCAL_PREFIX
+from outpost.model.schedule import Schedule
+from outpost.scheduler.plan import NEVER, next_slot
+from outpost.store.definitions import Held
+from outpost.triggers import Trigger
+
+# How long a slot may lack an outcome. Local jobs wait for a tick, which comes once a minute.
+OVERDUE_AFTER_MS = 10_000
+LOCAL_OVERDUE_AFTER_MS = 150_000
+
+_decode = json.JSONDecoder().raw_decode
+
+# Schedules made from one pattern, such as one a tenant, differ in nothing else that is checked.
+Patterns = dict[str, Schedule]
+
+
+class Outline:
+    """`open_slot` was the first slot with no outcome, and `late_at` is when it becomes overdue.
+
+    `slots` is None, and `problem` says why, if the definition cannot be read.
+    """
+
+    def __init__(self, held: Held, patterns: Patterns) -> None:
+        self.name, self._held = held.name, held
+        self.source: Source = "stored" if held.revision else "code"
+        self.domain = DEFAULT_DOMAIN
+        self.problem = self.description = self.handler = self.queue = self._text = ""
+        self.slots: Trigger | None = None
+        self._schedule: Schedule | None = None
+        try:
+            self._read(patterns)
+        except InvalidInput as error:
+            self.problem = str(error)
+        self._since = int(held.position.since.partition(b"\n")[0] or 0)
+        # Until `settle`, which also knows of failed publications past the cursor.
+        self.open_slot, self.late_at = NEVER, 0 if self.slots and self._since else NEVER
+
+    def schedule(self) -> Schedule:
+        self._schedule = self._schedule or self._held.load().schedule
+        return self._schedule
+
+    def settle(self, slot: int) -> None:
+        self.open_slot = next_slot(self.slots, max(slot, self._since - 1))
+        local = self.name.startswith(LOCAL_PREFIX)
+        self.late_at = self.open_slot + (LOCAL_OVERDUE_AFTER_MS if local else OVERDUE_AFTER_MS)
+
+    def english(self) -> str:
+        return _english(self.slots) if self.slots else self.problem
+
+    def mentions(self, words: list[str]) -> bool:
+        if not self._text:
+            parts = (self.name, self.description, self.handler, self.domain, self.english())
+            self._text = " ".join(parts).casefold()
+        return all(map(self._text.__contains__, words))
+
+    def _read(self, patterns: Patterns) -> None:
+        try:
+            slots_text, _, rest = self._held.text.decode().partition("\n")
+            slots, fields = load_slots(slots_text), _decode(rest)[0]
+            description = str(fields.pop("description", ""))
+            fields["input"] = fields["run_id"] = None
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            pattern = self.schedule()  # for its account of what is wrong
+            slots, description = pattern.slots, pattern.description
+        else:
+            key = repr(fields)
+            pattern = patterns.get(key) or patterns.setdefault(key, self.schedule())
+        self.slots, self.description = slots, description
+        self.domain, self.handler, self.queue = pattern.domain, str(pattern.handler), pattern.queue
+
+
+@lru_cache(maxsize=16_384)
+def _english(slots: Trigger) -> str:
+    return slots.describe()

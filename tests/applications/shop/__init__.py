@@ -1,0 +1,1 @@
+"""A Django project that keeps one stored schedule for each tenant."""

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import REPOSITORY, Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    """With no Redis."""
+    with Project(tmp_path / "project") as made:
+        yield made
+
+
+def test_check_finds_every_kind_of_mistake_at_once(project):
+    project.write(
+        "work.py",
+        """
+        import time, uuid
+        from outpost import Cron, RqCall, Schedule, handler
+
+        report = handler("report")(print)
+        DAILY, PARIS = Cron("0 5 * * *"), "Europe/Paris"
+        schedules = [
+            Schedule("fine", DAILY, "report", lambda slot: str(slot), alerts="json://127.0.0.1"),
+            Schedule("plain", DAILY, RqCall("a.b")),
+            Schedule("often", Cron("*/5 * * * *", time_zone=PARIS), "report"),
+            Schedule("typo", DAILY, "reprot"),
+            Schedule("random", DAILY, "report", run_id=lambda slot: uuid.uuid4().hex),
+            Schedule("clock", DAILY, "report", input=lambda slot: int(time.time())),
+            Schedule("raises", DAILY, "report", input=lambda slot: slot.nope),
+            Schedule("not-json", DAILY, "report", input=lambda slot: slot),
+            Schedule("alert", DAILY, "report", alerts=["slakc://s3cret"]),
+            Schedule("repeats", DAILY, "report", run_id=lambda slot: f"{slot:%Y-%m}"),
+            Schedule("dst", Cron("30 2 * * *", time_zone=PARIS), "report"),
+        ]
+        """,
+    )
+
+    done = project.run("check", "work", "--json")
+
+    found = {e["subject"]: (e["level"], e["message"]) for e in json.loads(done.stdout)["findings"]}
+    expected = {
+        "typo": ("error", 'Did you mean "report"'),
+        "random": ("error", "run_id gave two answers"),
+        "clock": ("error", "input gave two answers"),
+        "raises": ("error", "AttributeError"),
+        "not-json": ("error", "input is not JSON"),
+        "alert": ("error", "alert URL 1"),
+        "repeats": ("warning", "have the run id"),
+        "dst": ("warning", "02:30, which daylight saving skips"),
+    }
+    assert (done.returncode, found.keys()) == (1, expected.keys())
+    for name, (level, words) in expected.items():
+        assert found[name][0] == level and words in found[name][1]
+    assert "s3cret" not in done.stdout + done.stderr
+    assert not (project.folder / ".outpost").exists()
+
+
+def test_a_warning_fails_only_a_strict_check(project):
+    project.write(
+        "work.py",
+        """
+        from outpost import Cron, Schedule, handler
+        h = handler("h")(print)
+        schedules = [Schedule("a", Cron("0 5 * * *"), "h", run_id="same")]
+        """,
+    )
+    assert [project.run("check", "work", *more).returncode for more in ([], ["--strict"])] == [0, 1]
+
+
+def test_check_reads_domain_files(project):
+    example = REPOSITORY / "schedules/fleet/fleet.yaml"
+    project.write("good.yaml", example.read_text())
+    project.write("bad.yaml", example.read_text().replace("\nschedules:", "\nschedulse:"))
+
+    good, bad = project.run("check", "good.yaml"), project.run("check", "bad.yaml")
+
+    assert good.returncode == 0 and "0 errors" in good.stdout, good.stdout + good.stderr
+    assert bad.returncode == 1 and "bad.yaml:" in bad.stdout
+
+
+def test_init_writes_a_project_that_checks_passes_its_test_and_runs(project):
+    assert "not empty" in project.run("init").stderr
+    (project.folder / "evidence.py").unlink()
+    project.write(".gitignore", "mine\n")
+
+    assert project.run("init").returncode == 0
+
+    assert (project.folder / ".gitignore").read_text() == "mine\n"
+    assert project.run("check", "--strict").returncode == 0
+    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=project.folder, check=True)
+    assert project.run("trigger", "nightly-report").returncode == 0
+    assert project.run("worker", "--burst").returncode == 0
+    assert "success" in project.run("log", "nightly-report").stdout
