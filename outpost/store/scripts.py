@@ -1,7 +1,8 @@
 """Assembles the Lua scripts.
 
 Three things are filled in, so that no name or position is written twice:
-- a line `-- uses: a b` pulls in lua/lib/a.lua and lua/lib/b.lua, each once;
+- a line `-- uses: a b` becomes lua/lib/a.lua and lua/lib/b.lua, unless they are in scope already.
+  Redis builds every function anew in each call, so a rare branch has its own `uses` line;
 - `key.leases` becomes the text of `keys.LEASES`, and `fixed.one_off` that of a constant below;
 - `job.slot` and `entry.slot`, on any variable whose name ends so, become that field's index.
 """
@@ -30,7 +31,7 @@ _FIXED = {
     "forget_after": FORGET_AFTER_MS,
     "replica_lifetime": REPLICA_LIFETIME_MS,
 }
-_USES = re.compile(r"^-- uses: (.+)$", re.MULTILINE)
+_USES = re.compile(r"^( *)-- uses: (.+)$", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FIELD = re.compile(r"\b(key|fixed|\w*job|\w*entry)\.([a-z_]+)")
 
@@ -42,19 +43,22 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    parts: dict[Path, str] = {}
-    _collect(_FOLDER / f"{name}.lua", parts)
-    source = _FIELD.sub(_fill, _COMMENT.sub("", "".join(parts.values())))
+    source = _FIELD.sub(_fill, _COMMENT.sub("", _expand(name, set())))
     sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     return Script(sha.encode(), source)
 
 
-def _collect(path: Path, parts: dict[Path, str]) -> None:
-    if path not in parts:
-        text = path.read_text()
-        for name in " ".join(_USES.findall(text)).split():
-            _collect(_FOLDER / "lib" / f"{name}.lua", parts)
-        parts[path] = text
+def _expand(name: str, in_scope: set[str]) -> str:
+    def include(line: re.Match[str]) -> str:
+        scope = in_scope.copy() if line[1] else in_scope
+        parts = []
+        for library in line[2].split():
+            if library not in scope:
+                scope.add(library)
+                parts.append(_expand(f"lib/{library}", scope))
+        return "".join(parts)
+
+    return _USES.sub(include, (_FOLDER / f"{name}.lua").read_text())
 
 
 def _fill(match: re.Match[str]) -> str:

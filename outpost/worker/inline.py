@@ -51,7 +51,8 @@ def run_claimed(store: Store, registry: Registry, claim: Claim, *, in_place: boo
             while True:
                 last = _deliver(store, registry, claim, overseer)
                 again = last.report.verdict == "retry" or (
-                    last.report.verdict == "release" and not board.cancelled
+                    last.report.verdict == "release"
+                    and not (board.cancelled or isinstance(last.error, Interrupted))
                 )
                 if not (in_place and again and _wait(store, overseer, claim, last.report)):
                     break

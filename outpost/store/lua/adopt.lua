@@ -1,7 +1,7 @@
 -- Settles entries from RQ's side: jobs that a stock worker ended, or that a stock tool removed.
 -- Returns the id and status of each job that it ended.
 -- ARGV: for each job: its member of the flight set, start or 0, error, traceback
--- uses: lease
+-- uses: lease line ending
 
 -- A delete first, so that this runs when Redis is full.
 redis.call('ZREM', key.leases, '')

@@ -1,6 +1,6 @@
 -- Deletes a checkpoint. Returns 0, and keeps it, if a job is running it.
 -- ARGV: run id
--- uses: history
+-- uses: runs
 
 local run = key.run .. ARGV[1]
 if run_is_owned(run) then return 0 end

@@ -1,6 +1,6 @@
 -- Deletes a bounded part of what is left of removed and long-retired schedules.
 -- Returns 1 if there is more to do now.
--- uses: changes history
+-- uses: changes evicting
 
 local budget, forgotten = 1000, {}
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', key.retired, '-inf', now, 'LIMIT', 0, 100)) do

@@ -1,7 +1,7 @@
 -- Reaps expired leases, queues the delayed jobs that are due, and trims RQ's registries.
 -- Returns the reaped jobs with their new status, and the milliseconds until there is more to do.
 -- ARGV: now or '', for how many milliseconds the caller has been connected without a break
--- uses: lease
+-- uses: lease requeueing
 
 now = tonumber(ARGV[1]) or now
 local reaped, more = {}, false

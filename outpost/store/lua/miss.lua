@@ -2,7 +2,7 @@
 -- Returns, for each schedule, its last settled slot (-1 if unknown or outdated) and whether this
 -- call recorded the stretch.
 -- ARGV: now or '', then for each: name, revision, keep, settled slot, first, last, count
--- uses: cursor
+-- uses: cursor history
 
 now = tonumber(ARGV[1]) or now
 -- A delete first, so that outcomes are recorded even when Redis is full.

@@ -2,7 +2,7 @@
 -- Returns {'lost'}, {'busy', owner's job}, {'other', workflow, version, digest}, {'new', now}, or
 -- {'graph', finished tasks that are gone...}, or {'found', now, status, whether this job had it}.
 -- ARGV: lease, job id, run id, workflow, version, input digest, graph, input
--- uses: history
+-- uses: runs
 
 local lease, id, run = ARGV[1], ARGV[2], key.run .. ARGV[3]
 -- A delete first, so that workers can drain a full Redis.

@@ -1,7 +1,7 @@
 -- Publishes a batch of jobs of one origin. Returns one letter for each (see publishing.Verdict),
 -- the schedules whose cursor was discarded, the claim if a holder was given, and the time.
 -- ARGV: origin, now or '', packed offers, their queues, lease holder or '', worker, names...
--- uses: cursor lease cancelling
+-- uses: cursor queue
 
 local origin, offers, holder = ARGV[1], ARGV[3], ARGV[5]
 now = tonumber(ARGV[2]) or now
@@ -41,11 +41,13 @@ end
 
 -- The way of a job with a policy. One without goes straight to its queue.
 local function admit(id, job)
+  -- uses: taking_off
   take_off(id, job)
   if job.mode == 'plain' then
     redis.call('HSET', key.rq_job .. id, 'result_ttl', job.keep_ended, 'failure_ttl', job.keep_failed)
   end
   if job.overlap == 'replace' and origin ~= 'backfill' then
+    -- uses: cancelling
     local line = redis.call('LRANGE', key.line .. job.name, 0, -1)
     for place = #line, 1, -1 do
       local earlier_job = read_job(line[place])
@@ -56,11 +58,13 @@ local function admit(id, job)
   end
   if not join_line(id, job) then return end
   if holder == '' then return dispatch(id, job.queue, job.due) end
+  -- uses: lease
   redis.call('SADD', key.queues, job.queue)
   claimed = grant(id, read_claim(id), holder, ARGV[6])
 end
 
 local function skip(id, marker, reason)
+  -- uses: history
   local job = cjson.decode(marker)
   local entry = slot_entry('skipped', job.slot, reason)
   if not scheduled then entry.origin, entry.job_id = origin, id end
@@ -77,6 +81,7 @@ local function publish(id, name, queue, timeout, marker, data, job)
   end
   if origin == 'backfill' then
     if redis.call('ZSCORE', key.flight, name .. ' ' .. id) then return 'B' end
+    -- uses: reopening
     local ended_job = read_job(id)
     redis.call('SET', key.marker .. id, marker)
     if ended_job then unend(id, ended_job) end
@@ -96,7 +101,18 @@ local function publish(id, name, queue, timeout, marker, data, job)
   return 'P'
 end
 
-local position, index = 1, 0
+local function replace_failure(name, packed)
+  -- uses: retracting
+  if packed ~= '' then retract(name, packed) end
+end
+
+-- Most schedules in a batch share their slot and cursor, and converting numbers is slow.
+local numbers = {}
+for _, text in ipairs(cursors) do
+  if text and not numbers[text] then numbers[text] = tonumber(text) end
+end
+
+local position, index, spelled = 1, 0, {}
 while position <= #offers do
   local slot, previous, has_policy, revision, id, queue, timeout, marker, data
   slot, previous, has_policy, revision, id, queue, timeout, marker, data, position =
@@ -106,7 +122,7 @@ while position <= #offers do
   local name = ARGV[6 + index] or fixed.one_off
   local job = (has_policy == 1 or holder ~= '') and cjson.decode(marker)
   local ahead, failed_entry_text = read_ahead(aheads[index])
-  local cursor = tonumber(cursors[index]) or previous
+  local cursor = numbers[cursors[index] or ''] or previous
   local verdict
 
   if origin ~= 'one-off' and (revisions[index] or '') ~= revision then
@@ -115,8 +131,8 @@ while position <= #offers do
     verdict = publish(id, name, queue, timeout, marker, data, job)
     if verdict == 'P' and origin == 'backfill' and slot > cursor and slot >= ahead then
       -- A scheduler may still offer this slot after the marker has gone.
-      if slot == ahead and failed_entry_text ~= '' then retract(name, failed_entry_text) end
-      redis.call('HSET', key.ahead, name, string.format('%d ', slot))
+      if slot == ahead then replace_failure(name, failed_entry_text) end
+      redis.call('HSET', key.ahead, name, digits(slot) .. ' ')
     end
   else
     if cursor > now + 86400000 then
@@ -138,9 +154,10 @@ while position <= #offers do
       end
       if verdict ~= 'B' then
         moved[#moved + 1] = name
-        moved[#moved + 1] = slot
+        spelled[slot] = spelled[slot] or digits(slot)
+        moved[#moved + 1] = spelled[slot]
         if ahead >= 0 and ahead <= slot then
-          if ahead == slot and failed_entry_text ~= '' then retract(name, failed_entry_text) end
+          if ahead == slot then replace_failure(name, failed_entry_text) end
           redis.call('HDEL', key.ahead, name)
         end
       end

@@ -1,6 +1,6 @@
 -- Queues an ended job again. Returns 'retried', or why not.
 -- ARGV: job id, '1' to discard its checkpoint
--- uses: reopening
+-- uses: reopening queue
 
 local id = ARGV[1]
 local job = read_job(id)

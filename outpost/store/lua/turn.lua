@@ -3,16 +3,9 @@
 -- milliseconds until a delayed job is due (-1 for none).
 -- ARGV: new lease holder or '', worker, queues, whether this repeats a call whose reply was lost,
 --       lease or '', then the fields of leases.Report
--- uses: lease
+-- uses: lease ending
 
 local holder, worker, lease = ARGV[1], ARGV[2], ARGV[5]
-
--- RQ's tools read the result or the traceback from this stream.
-local function store_result(id, field, kind, value)
-  local stream = key.rq_results .. id
-  redis.call('XADD', stream, 'MAXLEN', 1, '*', 'type', kind, field, value)
-  redis.call('PEXPIRE', stream, redis.call('PTTL', key.marker .. id))
-end
 
 local function report()
   local _, id = lease_parts(lease)
@@ -30,28 +23,29 @@ local function report()
   redis.call('ZREM', key.rq_wip .. job.queue, id)
   local state, verdict, err = read_state(id), ARGV[6], ARGV[9]
 
-  if verdict == 'lost' then return lose(id, job, state, err) end
-  if verdict == 'retry' and state.status then
-    redis.call('HINCRBY', key.rq_job .. id, 'failures', 1)
-    redis.call('HSET', key.rq_job .. id, 'last_error', err)
-  end
-  if verdict == 'retry' or verdict == 'release' then
+  if verdict == 'lost' or verdict == 'retry' or verdict == 'release' or verdict == 'killed' then
+    -- uses: requeueing
+    if verdict == 'lost' then return lose(id, job, state, err) end
+    if verdict == 'killed' and not state.cancel then
+      fail_unheard(id, job, state, err)
+      return 'failed'
+    end
+    if verdict == 'retry' and state.status and not state.cancel then
+      redis.call('HINCRBY', key.rq_job .. id, 'failures', 1)
+      redis.call('HSET', key.rq_job .. id, 'last_error', err)
+    end
     return requeue(id, job, state, now + ARGV[12], ARGV[13])
   end
-  if state.cancel and (verdict == 'failed' or verdict == 'killed') then
+  if verdict == 'failed' and state.cancel then
     conclude(id, job, state, 'cancelled', state.cancel, ARGV[8], err, ARGV[10])
     return 'cancelled'
   end
-  if verdict == 'killed' then
-    fail_unheard(id, job, state, err)
-    return 'failed'
-  end
   if conclude(id, job, state, verdict, ARGV[7], ARGV[8], err, ARGV[10]) and (ARGV[11] or '') ~= '' then
-    if verdict == 'failed' then
-      store_result(id, 'exc_string', 2, ARGV[11])
-    else
-      store_result(id, 'return_value', 1, ARGV[11])
-    end
+    -- RQ's tools read the result or the traceback from this stream.
+    local stream, failed = key.rq_results .. id, verdict == 'failed'
+    redis.call('XADD', stream, 'MAXLEN', '1', '*',
+      'type', failed and '2' or '1', failed and 'exc_string' or 'return_value', ARGV[11])
+    redis.call('PEXPIRE', stream, redis.call('PTTL', key.marker .. id))
   end
   return verdict
 end
@@ -78,6 +72,7 @@ local function take()
   end
   local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
   if not due or tonumber(due) > now then return due and due - now or -1 end
+  -- uses: queue
   promote()
   return 0
 end

@@ -1,7 +1,7 @@
 -- Records that one replica could not publish a slot. Another may still publish it, so the cursor
 -- stops short of it, and the entry is remembered in order to be replaced.
 -- ARGV: now or '', name, revision, keep, slot, previous slot, error, traceback
--- uses: cursor
+-- uses: cursor history
 
 now = tonumber(ARGV[1]) or now
 local name, slot, previous = ARGV[2], tonumber(ARGV[5]), tonumber(ARGV[6])

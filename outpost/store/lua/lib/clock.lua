@@ -1,6 +1,11 @@
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+-- Several times quicker than leaving Redis to spell a number, which it does as a float.
+local function digits(number)
+  return string.format('%d', number)
+end
+
 -- 2026-09-29T11:00:00.000, followed by the suffix. Redis's Lua has no os.date.
 local function timestamp(ms, suffix)
   local floor = math.floor

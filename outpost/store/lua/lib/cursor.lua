@@ -1,4 +1,9 @@
--- uses: history
+-- uses: clock
+
+-- An entry for slots that never became a job.
+local function slot_entry(status, slot, reason)
+  return {0, status, 'schedule', slot, 0, 1, '', '', '', 0, 0, now, 0, '', reason, '', '', ''}
+end
 
 -- The slot past the cursor that already has an outcome, and its entry if its publication failed.
 local function read_ahead(text)

@@ -1,4 +1,4 @@
--- uses: reopening
+-- uses: clock job
 
 -- A lease is "duration token id". It is the fence: a write counts only while it is in the set.
 local function lease_parts(lease)
@@ -18,17 +18,11 @@ end
 -- The rq:wip mirror never looks expired, since stock tools fail what they find expired there.
 local function grant(id, f, holder, worker)
   local lease = holder .. ' ' .. id
-  redis.call('ZADD', key.leases, now + string.match(holder, '%d+'), lease)
+  redis.call('ZADD', key.leases, digits(now + string.match(holder, '%d+')), lease)
   redis.call('ZADD', key.rq_wip .. f[10], '99999999999', id)
   redis.call('HSET', key.rq_job .. id, 'status', 'started', 'started_at', rq_now(),
-    'worker_name', worker, 'fence', lease, 'started', f[8] or now)
+    'worker_name', worker, 'fence', lease, 'started', f[8] or digits(now))
   return claim_reply(id, f)
-end
-
--- The data does not tell once a stock tool has saved the job, which compresses it.
-local function is_ours(id)
-  local job = read_job(id)
-  return job and job.mode ~= 'plain'
 end
 
 -- Leases a job that was taken off its queue, unless it must not run now.
@@ -36,21 +30,20 @@ local function claim(id, expected_status, holder, worker)
   local f = read_claim(id)
   if not f[1] or f[6] ~= expected_status then return false end
   if f[7] and redis.call('ZSCORE', key.leases, f[7]) then return false end
-  if string.sub(f[1], 1, #fixed.data_prefix) ~= fixed.data_prefix and not is_ours(id) then
+  -- The data does not tell whose job it is once a stock tool has saved it, which compresses it.
+  local known = string.sub(f[1], 1, #fixed.data_prefix) == fixed.data_prefix and not f[9]
+  local job = not known and read_job(id)
+  if not known and (not job or job.mode ~= '') then
     redis.call('HSET', key.rq_job .. id, 'status', 'failed', 'ended_at', rq_now(), 'exc_info',
-      'An outpost worker runs only registered handlers. Send plain RQ jobs to another queue.')
+      'An outpost worker runs only the jobs that outpost has queued for it.')
     redis.call('EXPIRE', key.rq_job .. id, 604800)
     redis.call('ZADD', key.rq_failed .. f[10], time[1] + 604800, id)
     return false
   end
   if f[9] then
     -- `rq requeue` has brought an ended job back.
-    local job = read_job(id)
-    if job and job.mode ~= '' then
-      redis.call('HSET', key.rq_job .. id, 'status', 'failed')
-      return false
-    end
-    if job and not reopen(id, job) then return false end
+    -- uses: reopening
+    if not reopen(id, job) then return false end
     f = read_claim(id)
   end
   return grant(id, f, holder, worker)
