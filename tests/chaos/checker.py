@@ -8,6 +8,9 @@ from itertools import pairwise
 from tests.chaos.losses import TOKEN
 from tests.chaos.timetable import GUARDED, TASKS
 
+# Seconds that a thawed process may take to move, and a replica to find Redis again.
+_WAKING = 6
+
 RULES = {
     "published twice": "slots published twice",
     "no outcome": "slots without an outcome",
@@ -29,6 +32,7 @@ class Findings:
     outcomes: Counter = field(default_factory=Counter)
     zombies: int = 0  # executions that a frozen worker began on waking, and that were refused
     slots: int = 0
+    unexplained: int = 0  # missed outside any outage, as on a machine that is too busy
 
     def breach(self, rule, detail, lost=False):
         if lost:
@@ -73,6 +77,9 @@ def _check_schedule(evidence, findings, row):
             continue
         entry, executions = entries[0], evidence.executions.get(job, [])
         findings.outcomes[entry.status] += 1
+        if entry.status == "missed":
+            outages = evidence.outages
+            findings.unexplained += not any(a - row.period < slot < b + _WAKING for a, b in outages)
         accepted = {e.token: at for e in executions if (at := evidence.accepted.get(e.token))}
         for token in TOKEN.findall(json.dumps(entry.result)):
             accepted[token] = entry.finished_at.timestamp()
@@ -135,6 +142,8 @@ def _check_repeats(evidence, findings, job, accepted):
 def _was_frozen(evidence, execution, accepted_at):
     """Whether its process already had this job in hand when a freeze began."""
     return any(
-        source == execution.source and execution.before < began < accepted_at
-        for source, began, _ in evidence.freezes
+        source == execution.source
+        and execution.before < began < accepted_at
+        and execution.start < ended + _WAKING
+        for source, began, ended in evidence.freezes
     )

@@ -27,6 +27,7 @@ class Evidence:
     histories: dict = field(default_factory=dict)
     losses: Losses = field(default_factory=Losses)
     freezes: list = field(default_factory=list)
+    outages: list = field(default_factory=list)  # when Redis or every scheduler was struck
     problems: list = field(default_factory=list)
     executions: dict = field(default_factory=lambda: defaultdict(list))  # by job id
     accepted: dict = field(default_factory=dict)  # when each token was first seen to be

@@ -5,9 +5,9 @@ import random
 import signal
 import threading
 import time
-from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -16,6 +16,16 @@ from tests.support.waiting import eventually
 
 REPLICAS = 3
 LEASE = 3
+
+
+class Struck(NamedTuple):
+    name: str
+    began: float
+    ended: float
+
+    @property
+    def stops_publishing(self):
+        return self.name.startswith(("redis", "scheduler kill all"))
 
 
 def kill(run, role, dice):
@@ -34,11 +44,18 @@ def kill_all(run, role, dice):
 
 def kill_child(run, role, dice):
     """As the out-of-memory killer would: only the process that runs a handler."""
-    recent = read_lines(dice.choice(run.fleet.members[role]).evidence)[-1:]
-    for process in (each for member in run.fleet.members[role] for each in member.family()):
-        if recent and process.pid == recent[0]["pid"]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+
+    def killed():
+        member = dice.choice(run.fleet.members[role])
+        latest = [line["pid"] for line in read_lines(member.evidence)[-1:]]
+        for process in member.family():
+            if process.pid in latest:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+                    return True
+        return False
+
+    eventually(killed, 60, "no worker has run a job")
 
 
 def freeze(run, role, dice):
@@ -134,8 +151,8 @@ LANES = {
 
 
 def inflict(run, lanes, seconds, seed):
-    """Returns how often each fault struck. Each lane strikes at least once."""
-    stop, struck = threading.Event(), Counter()
+    """Returns the faults that struck. Each lane strikes at least once."""
+    stop, struck = threading.Event(), []
 
     def lane(role, pause, deck):
         dice = random.Random(f"{seed} {role}")
@@ -143,18 +160,19 @@ def inflict(run, lanes, seconds, seed):
             for fault in dice.sample(deck, len(deck)):
                 began = time.time()
                 fault(run, role, dice)
-                name = f"{role} {fault.__name__.replace('_', ' ')}"
-                struck[name] += 1
-                with (run.folder / "faults.jsonl").open("a") as journal:
-                    print(json.dumps([name, began, time.time()]), file=journal)
                 if role != "redis":
                     run.fleet.fill(role, REPLICAS)
+                name = f"{role} {fault.__name__.replace('_', ' ')}"
+                struck.append(Struck(name, began, time.time()))
+                with (run.folder / "faults.jsonl").open("a") as journal:
+                    print(json.dumps([name, began, time.time()]), file=journal)
                 if stop.wait(dice.uniform(0, pause)):
                     return
 
     with ThreadPoolExecutor() as pool:
         try:
             running = [pool.submit(lane, role, *plan) for role, plan in lanes.items()]
+            # The future that never ends makes a run without lanes last its time too.
             wait([*running, Future()], seconds, FIRST_EXCEPTION)
         finally:
             stop.set()

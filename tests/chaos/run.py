@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,17 +26,18 @@ _SETTINGS = {"lease": faults.LEASE, "grace": 2, "concurrency": 4, "keep_successf
 class Report(NamedTuple):
     findings: Findings
     evidence: Evidence
-    struck: dict
+    struck: list
 
     def __str__(self):
         findings, evidence, losses = self.findings, self.evidence, self.evidence.losses
         lines = [
             f"{evidence.last - evidence.first:.0f} s, {findings.slots:,} slots, "
-            f"{sum(self.struck.values())} faults, "
+            f"{len(self.struck)} faults, "
             f"{sum(map(len, evidence.executions.values())):,} executions, "
             f"{len(evidence.spawned):,} subprocesses",
-            f"Faults: {_counts(self.struck)}",
+            f"Faults: {_counts(Counter(fault.name for fault in self.struck))}",
             f"Outcomes: {_counts(findings.outcomes)}",
+            f"Missed while Redis and a scheduler were both up: {findings.unexplained:,}",
             f"Leases: {evidence.events['lease_expired']} reaped, {evidence.events['lease_lost']} "
             f"holders refused, {findings.zombies} executions begun by a waking worker and refused",
             f"Lost by Redis in failovers: {losses.publications.total()} publications, "
@@ -68,6 +70,7 @@ class Run:
             first = time.time()
             struck = faults.inflict(self, lanes, seconds, seed)
             evidence = Evidence(self.timetable, first, time.time(), losses=self.redis.losses)
+            evidence.outages = [(f.began, f.ended) for f in struck if f.stops_publishing]
             self._drain(queue.store, evidence.last, patience)
             for name, _, _ in self.timetable:
                 flying = history.in_flight(queue.store, name)

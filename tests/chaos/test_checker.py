@@ -80,6 +80,11 @@ def test_a_repeat_is_excused_only_if_its_worker_froze_with_the_job_in_hand(evide
     assert check(evidence).zombies == 1
 
 
+def test_misses_outside_an_outage_are_counted(evidence):
+    evidence.outages = [(19, 30)]
+    assert check(evidence).unexplained == 1
+
+
 def test_guarded_jobs_that_ran_side_by_side_are_found(evidence):
     evidence.histories[ROW.name][1:] = [success(20, SECOND), missed(30, 40, 2)]
     evidence.executions[ROW.job_id(20)].append(Execution(SECOND, "handler", "b", 20, end=21))
