@@ -13,6 +13,7 @@ from outpost.cli import options, terminal
 from outpost.cli.access import declared, name_argument, opened
 from outpost.cli.controls import patience, waiting, warn_of_idle_queues
 from outpost.cli.wording import counted, stamp
+from outpost.model.errors import NotFound
 from outpost.model.instants import to_ms
 from outpost.model.names import slot_job_id
 from outpost.operations import backfill as operation
@@ -78,7 +79,7 @@ def _preview(plan: Backfill, zone: tzinfo) -> None:
     terminal.print_fields(
         {
             "Range": f"{stamp(plan.start, zone)} to {stamp(plan.end, zone)}",
-            "History": f"reaches back to {stamp(reach, zone)}" if reach else "is empty",
+            "History": f"reaches back to {stamp(reach, zone)}" if reach else "holds no slot",
             "Left out": ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count),
             "Unrecorded": plan.unrecorded
             and f"{counted(plan.unrecorded, 'slot')} not in the history, and may have run before",
@@ -107,9 +108,12 @@ def _await_jobs(store: Store, plan: Backfill, limit: float) -> None:
     with terminal.progress("Running", len(plan.slots)) as advance:
         for slot in plan.slots:
             job_id = slot_job_id(plan.name, to_ms(slot))
-            statuses[wait_for(store, job_id, deadline - time.monotonic()).status] += 1
+            try:
+                statuses[wait_for(store, job_id, deadline - time.monotonic()).status] += 1
+            except NotFound:  # it ended, and left the history, during the wait for an earlier one
+                statuses["no longer recorded"] += 1
             advance(1)
     summary = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     if statuses.keys() - {"success", "skipped"}:
-        raise click.ClickException(f"not every job succeeded: {summary}")
+        raise click.ClickException(f"not every job is known to have succeeded: {summary}")
     terminal.note(f"Ended: {summary}.")

@@ -117,20 +117,13 @@ def _answers(schedule: Schedule, slots: list[datetime]) -> _Answers:
 def _check_slots(schedule: Schedule, slots: list[datetime], now: datetime) -> _Problems:
     if not slots:
         yield "warning", "it has no slot to come"
-    skipped = schedule.slots.skipped_times(now, now + _YEAR)
-    # A rule that fires all through the night loses nothing when the night is shorter.
-    if skipped and not _fires_hourly(schedule, skipped[0]):
+    if skipped := schedule.slots.skipped_times(now, now + _YEAR):
         times = ", ".join(f"{wall:%Y-%m-%d %H:%M}" for wall in skipped[:_SHOWN])
         more = f" and {len(skipped) - _SHOWN} more" if len(skipped) > _SHOWN else ""
         yield "warning", (
             f"it will not run at {times}{more}, which daylight saving skips in "
-            f'{schedule.when.time_zone}. Choose another time, or set skipped_time="shift"'
+            f'{schedule.when.time_zone}. Choose another time, an interval, or skipped_time="shift"'
         )
-
-
-def _fires_hourly(schedule: Schedule, wall: datetime) -> bool:
-    before = (wall - timedelta(hours=3)).replace(tzinfo=schedule.when.zone)
-    return schedule.when.count(before, before + timedelta(hours=2)) >= 2
 
 
 def _check_alerts(schedule: Schedule) -> _Problems:

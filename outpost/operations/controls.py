@@ -1,12 +1,11 @@
 """Disable, enable, trigger, retry and cancel."""
 
-import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from outpost.model.entry import Entry
-from outpost.model.errors import Refused
+from outpost.model.errors import RedisOutage, Refused
 from outpost.model.instants import from_ms, to_ms
 from outpost.model.names import ONE_OFF, check_text, manual_job_id, schedule_of
 from outpost.model.schedule import Schedule
@@ -120,12 +119,16 @@ def cancel(store: Store, job_id: str, *, reason: str = "cancelled by an operator
 def wait_for(store: Store, job_id: str, timeout: float) -> Entry:
     """The job's entry once it has ended, or as it stands after `timeout` seconds."""
     deadline, pause = time.monotonic() + timeout, 0.005
-    while not (entry := find_job(store, job_id)).ended:
-        if (left := deadline - time.monotonic()) <= 0:
-            break
-        time.sleep(min(pause, left))
+    while True:
+        last_look = time.monotonic() >= deadline
+        try:
+            if (entry := find_job(store, job_id)).ended or last_look:
+                return entry
+        except RedisOutage:  # the job outlives a failover, and so does the wait
+            if last_look:
+                raise
+        time.sleep(max(min(pause, deadline - time.monotonic()), 0))
         pause = min(pause * 1.5, 0.2)
-    return entry
 
 
 def _switch(store: Store, name: str, domain: str | None, enabled: bool) -> Switched:
@@ -152,4 +155,4 @@ def _has_same_input(source: Startable, run_id: str, now: int) -> bool:
     held = next(
         (text for name, text in runs.read_fields(source.store, run_id) if name == "input"), ""
     )
-    return not held or canonical(dumps(json.loads(held))) == canonical(dumps(value))
+    return not held or canonical(held) == canonical(dumps(value))

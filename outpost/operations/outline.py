@@ -38,16 +38,16 @@ class Outline:
             self._read(patterns)
         except InvalidInput as error:
             self.problem = str(error)
-        self._since = int(held.position.since.partition(b"\n")[0] or 0)
+        self.since = int(held.position.since.partition(b"\n")[0] or 0)
         # Until `settle`, which also knows of failed publications past the cursor.
-        self.open_slot, self.late_at = NEVER, 0 if self.slots and self._since else NEVER
+        self.open_slot, self.late_at = NEVER, 0 if self.slots and self.since else NEVER
 
     def schedule(self) -> Schedule:
         self._schedule = self._schedule or self._held.load().schedule
         return self._schedule
 
     def settle(self, slot: int) -> None:
-        self.open_slot = next_slot(self.slots, max(slot, self._since - 1))
+        self.open_slot = next_slot(self.slots, max(slot, self.since - 1))
         local = self.name.startswith(LOCAL_PREFIX)
         self.late_at = self.open_slot + (LOCAL_OVERDUE_AFTER_MS if local else OVERDUE_AFTER_MS)
 

@@ -200,7 +200,9 @@ class Overview:
                 self._apply([name for name in names if name.startswith(self._prefix)])
             self._change = change
             if not names:
-                return
+                break
+        # One that only a manual run defined gets its `since`, unannounced, from a scheduler.
+        self._known |= self._load([name for name, each in self._known.items() if not each.since])
 
     def _apply(self, names: list[str]) -> None:
         changed = self._load(names)

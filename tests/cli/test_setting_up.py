@@ -26,7 +26,7 @@ def test_check_finds_every_kind_of_mistake_at_once(project):
         schedules = [
             Schedule("fine", DAILY, "report", lambda slot: str(slot), alerts="json://127.0.0.1"),
             Schedule("plain", DAILY, RqCall("a.b")),
-            Schedule("often", Cron("*/5 * * * *", time_zone=PARIS), "report"),
+            Schedule("shifts", Cron("30 2 * * *", PARIS, skipped_time="shift"), "report"),
             Schedule("typo", DAILY, "reprot"),
             Schedule("random", DAILY, "report", run_id=lambda slot: uuid.uuid4().hex),
             Schedule("clock", DAILY, "report", input=lambda slot: int(time.time())),
@@ -74,7 +74,7 @@ def test_a_warning_fails_only_a_strict_check(project):
 def test_check_reads_domain_files(project):
     example = REPOSITORY / "schedules/fleet/fleet.yaml"
     project.write("good.yaml", example.read_text())
-    project.write("bad.yaml", example.read_text().replace("\nschedules:", "\nschedulse:"))
+    project.write("bad.yaml", example.read_text().replace(" schedules:", " schedulse:"))
 
     good, bad = project.run("check", "good.yaml"), project.run("check", "bad.yaml")
 

@@ -171,3 +171,15 @@ def test_queues_report_depth_age_and_delayed_jobs(box, db):
     found = [(q.name, q.depth, q.oldest_seconds, q.delayed) for q in fleet.queues(db)]
 
     assert found == [("mail", 1, 42, 0), ("outpost", 0, None, 2)]
+
+
+def test_the_cache_sees_a_scheduler_take_up_a_schedule_that_only_ran_by_hand(box, db):
+    overview = Overview(db)
+    box.run()
+    box.queue.trigger(hourly("a"))
+    assert standing(overview) == {"a": ("retired", "ok")}
+
+    box.add(works, hourly("a"))
+    box.run()
+
+    assert standing(overview) == {"a": ("active", "ok")}
