@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from hiredis import pack_command
 from redis import Redis, exceptions
 from redis.connection import Connection
 
@@ -79,27 +80,15 @@ class Store:
         self._checked = True
 
     def call(self, *command: Argument) -> Any:
-        if not self._checked:
-            self.check()
-        pool = self.redis.connection_pool
-        try:
-            connection: Any = self._held or pool.get_connection("")
-            try:
-                connection.send_packed_command(connection.pack_command(*command), False)
-                return connection.read_response()
-            finally:
-                if not self._held:
-                    pool.release(connection)
-        except exceptions.RedisError as error:
-            self._translate(error)
+        return self._exchange(command)
 
     def run(self, name: str, *arguments: Argument) -> Any:
         """Run lua/<name>.lua. The script cache is empty after a restart or a failover."""
         code = script(name)
         try:
-            return self.call(b"EVALSHA", code.sha, b"0", *arguments)
+            return self._exchange((b"EVALSHA", code.sha, b"0", *arguments))
         except exceptions.NoScriptError:
-            return self.call(b"EVAL", code.source, b"0", *arguments)
+            return self._exchange((b"EVAL", code.source, b"0", *arguments))
 
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """Several commands in one round trip. Other clients may run between them."""
@@ -107,9 +96,11 @@ class Store:
             self.check()
         pool = self.redis.connection_pool
         with self.translating():
-            connection = pool.get_connection("")
+            connection: Any = pool.get_connection("")
             try:
-                connection.send_packed_command(connection.pack_commands(commands), False)
+                connection.send_packed_command(
+                    [b"".join(pack_command(tuple(each)) for each in commands)], False
+                )
                 return [connection.read_response() for _ in commands]
             except BaseException:
                 connection.disconnect()  # unread replies would answer the next command
@@ -127,6 +118,24 @@ class Store:
         """For code that uses `redis`, the plain client."""
         try:
             yield
+        except exceptions.RedisError as error:
+            self._translate(error)
+
+    def _exchange(self, command: tuple[Argument, ...]) -> Any:
+        if not self._checked:
+            self.check()
+        try:
+            connection: Any = self._held or self.redis.connection_pool.get_connection("")
+            try:
+                connection.send_packed_command((pack_command(command),), False)
+                return connection.read_response()
+            except BaseException as error:
+                if not isinstance(error, exceptions.ResponseError):
+                    connection.disconnect()  # a signal may have come between request and reply
+                raise
+            finally:
+                if connection is not self._held:
+                    self.redis.connection_pool.release(connection)
         except exceptions.RedisError as error:
             self._translate(error)
 
