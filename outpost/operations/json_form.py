@@ -2,42 +2,46 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from datetime import UTC, date, datetime
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from outpost.model.entry import Entry
 
-_PLAIN = frozenset({str, int, float, bool, type(None), dict})
+
+def dumps(value: object) -> str:
+    """Fields become camelCase keys. The keys of a dict may be the user's, and stay as they are."""
+    return json.dumps(value, separators=(",", ":"), check_circular=False, default=_plain)
 
 
 def to_json(value: object) -> Any:
-    """Fields become camelCase keys. A dict is the user's own data, and stays as it is."""
-    kind: Any = type(value)
-    if kind in _PLAIN:
-        return value
-    if isinstance(value, datetime):
-        return _timestamp(value.astimezone(UTC))
-    if isinstance(value, list | tuple):
-        return [each if type(each) in _PLAIN else to_json(each) for each in value]
-    if isinstance(value, date):
-        return value.isoformat()
-    return {
-        key: field if type(field := getattr(value, name)) in _PLAIN else to_json(field)
-        for name, key in json_keys(kind)
-    }
+    return json.loads(dumps(value))
 
 
-def dumps(value: object) -> str:
-    return json.dumps(to_json(value), separators=(",", ":"), check_circular=False)
-
-
-@cache
 def json_keys(kind: Any) -> tuple[tuple[str, str], ...]:
     """Each attribute of a dataclass, with its key."""
     names = [field.name for field in dataclasses.fields(kind)]
     names += ["duration", "lateness"] if kind is Entry else []
     return tuple((name, name[0] + name.title().replace("_", "")[1:]) for name in names)
+
+
+def _plain(value: object) -> object:
+    kind: Any = type(value)
+    return _converter(kind)(value)
+
+
+@cache
+def _converter(kind: Any) -> Callable[[Any], object]:
+    if issubclass(kind, datetime):
+        return lambda instant: _timestamp(instant.astimezone(UTC))
+    if issubclass(kind, date):
+        return date.isoformat
+    names, keys = zip(*json_keys(kind), strict=True)
+    # The extra name makes it return a tuple even for a class of one field.
+    read = attrgetter(*names, "__class__")
+    return lambda value: dict(zip(keys, read(value), strict=False))
 
 
 @lru_cache(maxsize=4096)
