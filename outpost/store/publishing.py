@@ -8,7 +8,7 @@ from outpost.model.entry import Origin
 from outpost.model.errors import PublishConflict
 from outpost.store.leases import Claim, new_holder, read_claim
 from outpost.store.offers import Offer
-from outpost.store.store import Argument, Store
+from outpost.store.store import Store
 
 # Either keeps a call to a few milliseconds of Redis's time.
 BATCH_OFFERS = 250
@@ -66,6 +66,8 @@ def batches(offers: Iterable[Offer]) -> Iterator[Batch]:
 
 
 def batch_of(offers: Sequence[Offer]) -> Batch:
+    if len(offers) == 1:
+        return Batch(offers, offers[0].packed, offers[0].queue, (offers[0].name,))
     _, names, _, _, queues, packed = zip(*offers, strict=True)
     return Batch(offers, b"".join(packed), " ".join(set(queues)), names)
 
@@ -119,9 +121,9 @@ def record_unpublished(
 def _send(
     store: Store, batch: Batch, origin: Origin, now: int | None, holder: str, worker: str
 ) -> Receipt:
-    names: Sequence[Argument] = () if origin == "one-off" else batch.names
+    script, names = ("publish_one_off", ()) if origin == "one-off" else ("publish", batch.names)
     verdicts, discarded, claimed, at = store.run(
-        "publish", origin, now or "", batch.packed, batch.queues, holder, worker, *names
+        script, origin, now or "", batch.packed, batch.queues, holder, worker, *names
     )
     claim = read_claim(holder, claimed) if claimed else None
-    return Receipt(verdicts.decode(), [name.decode() for name in discarded], claim, at)
+    return Receipt(verdicts.decode(), [*map(bytes.decode, discarded)], claim, at)

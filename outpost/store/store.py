@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from hiredis import pack_command
+import hiredis
 from redis import Redis, exceptions
 from redis.connection import Connection
 
@@ -23,6 +24,9 @@ from outpost.store.scripts import script
 
 Argument = bytes | str | int | float
 Command = Sequence[Argument]
+
+_WARM_FOR = 0.002
+_pack: Callable[[tuple[Argument, ...]], bytes] = hiredis.pack_command  # type: ignore[attr-defined]
 
 
 class Store:
@@ -45,6 +49,7 @@ class Store:
         self.redis = open_redis(self.url) if client is None else client
         self._checked = False
         self._held: Connection | None = None
+        self._warm: list[tuple[Connection, float, int]] = []
 
     @property
     def embedded(self) -> bool:
@@ -99,7 +104,7 @@ class Store:
             connection: Any = pool.get_connection("")
             try:
                 connection.send_packed_command(
-                    [b"".join(pack_command(tuple(each)) for each in commands)], False
+                    [b"".join(_pack(tuple(each)) for each in commands)], False
                 )
                 return [connection.read_response() for _ in commands]
             except BaseException:
@@ -125,9 +130,9 @@ class Store:
         if not self._checked:
             self.check()
         try:
-            connection: Any = self._held or self.redis.connection_pool.get_connection("")
+            connection: Any = self._held or self._borrow()
             try:
-                connection.send_packed_command((pack_command(command),), False)
+                connection.send_packed_command((_pack(command),), False)
                 return connection.read_response()
             except BaseException as error:
                 if not isinstance(error, exceptions.ResponseError):
@@ -135,9 +140,24 @@ class Store:
                 raise
             finally:
                 if connection is not self._held:
-                    self.redis.connection_pool.release(connection)
+                    self._warm.append((connection, time.monotonic(), os.getpid()))
         except exceptions.RedisError as error:
             self._translate(error)
+
+    def _borrow(self) -> Connection:
+        """The pool's test of a connection costs a fifth of a call. One just used needs none."""
+        pool = self.redis.connection_pool
+        while self._warm:
+            try:
+                connection, used, pid = self._warm.pop()
+            except IndexError:
+                break  # another thread was quicker
+            if pid == os.getpid():
+                if time.monotonic() - used < _WARM_FOR:
+                    return connection
+                pool.release(connection)
+        borrowed: Connection = pool.get_connection("")
+        return borrowed
 
     def _translate(self, error: exceptions.RedisError) -> NoReturn:
         if isinstance(error, exceptions.NoScriptError):

@@ -1,12 +1,4 @@
--- uses: clock
-
--- Announces new work on a queue to RQ's tools, to housekeeping and to idle workers.
-local function wake(queue, jobs)
-  redis.call('SADD', key.rq_queues, key.rq_queue .. queue)
-  redis.call('SADD', key.queues, queue)
-  local list = key.wake .. queue
-  for _ = 1, math.min(jobs, 64 - redis.call('LLEN', list)) do redis.call('RPUSH', list, '1') end
-end
+-- uses: clock waking
 
 -- Puts a job on its queue, or in the delayed set until it is due. Every return clears both TTLs.
 local function dispatch(id, queue, due, push)
@@ -16,11 +8,11 @@ local function dispatch(id, queue, due, push)
   if due > now then
     redis.call('HSET', hash, 'status', 'scheduled')
     redis.call('ZADD', key.delayed, due, id)
+    wake(queue, 1, 0)
   else
     redis.call('HSET', hash, 'status', 'queued', 'enqueued_at', rq_now())
-    redis.call(push or 'RPUSH', key.rq_queue .. queue, id)
+    wake(queue, 1, redis.call(push or 'RPUSH', key.rq_queue .. queue, id))
   end
-  wake(queue, 1)
 end
 
 -- Queues some of the delayed jobs that are due. Returns the milliseconds until the next, or -1.

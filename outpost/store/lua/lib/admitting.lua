@@ -1,0 +1,27 @@
+-- uses: queue taking_off
+
+-- The way of a new job that has a policy. Returns its claim, if a holder is given.
+local function admit(id, job, holder, worker)
+  take_off(id, job)
+  if job.mode == 'plain' then
+    redis.call('HSET', key.rq_job .. id, 'result_ttl', job.keep_ended, 'failure_ttl', job.keep_failed)
+  end
+  if job.overlap == 'replace' and job.origin ~= 'backfill' then
+    -- uses: cancelling
+    local line = redis.call('LRANGE', key.line .. job.name, 0, -1)
+    for rank = #line, 1, -1 do
+      local earlier_job = read_job(line[rank])
+      if earlier_job and (rank == 1 or earlier_job.origin ~= 'backfill') then
+        cancel(line[rank], earlier_job, 'replaced by ' .. id)
+      end
+    end
+  end
+  if not join_line(id, job) then return false end
+  if holder ~= '' then
+    -- uses: lease
+    wake(job.queue, 0, 0)
+    return grant(id, read_claim(id), holder, worker)
+  end
+  dispatch(id, job.queue, job.due)
+  return false
+end
