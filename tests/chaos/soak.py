@@ -18,7 +18,8 @@ from tests.support.redis_server import RedisServer
 from tests.support.waiting import eventually
 
 RETENTION = dict.fromkeys(("keep_successful", "keep_one_off", "keep_failed", "keep_runs"), 1)
-TOLERANCE = 1.1
+_TOLERANCE = 1.1
+_SLACK = 100  # keys or KiB: the schedules' latest jobs may or may not have expired
 _BATCH = 500
 
 
@@ -28,7 +29,7 @@ class Sample(NamedTuple):
     levels: dict
 
 
-def soak(folder, jobs, rounds, schedules, retention=RETENTION):
+def soak(folder, jobs, rounds, schedules, retention=RETENTION, warm_up=0):
     """Yields a sample after each round of one-off jobs. The schedules run all along."""
     # Recycling a child would hide its leaks.
     settings = {"max_jobs_per_child": 10**9, "concurrency": 2, **retention}
@@ -40,6 +41,7 @@ def soak(folder, jobs, rounds, schedules, retention=RETENTION):
         fleet.project.environment["SOAK_SCHEDULES"] = str(schedules)
         fleet.fill("worker", 1)
         fleet.fill("scheduler", 2)
+        _publish(queue, range(-warm_up, 0))
         size = jobs // rounds
         for first in range(0, size * rounds, size):
             _publish(queue, range(first, first + size))
@@ -54,7 +56,8 @@ def still_growing(samples):
     return [
         name
         for name in samples[0].levels
-        if min(s.levels[name] for s in late) > TOLERANCE * max(s.levels[name] for s in early)
+        if min(s.levels[name] for s in late)
+        > _TOLERANCE * max(s.levels[name] for s in early) + _SLACK
     ]
 
 

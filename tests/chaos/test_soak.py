@@ -6,10 +6,11 @@ pytestmark = pytest.mark.timeout(400)
 
 
 def test_keys_and_memory_level_off(tmp_path):
-    samples = [*soak(tmp_path, jobs=12_000, rounds=6, schedules=10)]
+    # The history of one-off failures grows until it holds a thousand.
+    samples = [*soak(tmp_path, jobs=6000, rounds=3, schedules=10, warm_up=10_000)]
 
-    assert samples[-1].jobs >= 12_000
-    assert samples[-1].failed >= 1200
+    assert samples[-1].jobs >= 16_000
+    assert samples[-1].failed >= 1600
     assert still_growing(samples) == [], samples
 
 
