@@ -26,7 +26,8 @@ from outpost.operations.stored import StoredSchedules
 from outpost.scheduler.clock import Now
 from outpost.scheduler.publisher import Publisher
 from outpost.store import history
-from outpost.store.one_off import publish_one_off
+from outpost.store.offers import one_off_offer
+from outpost.store.one_off import publish_many, publish_one
 from outpost.store.store import Store, refuse_embedded_in_kubernetes
 
 
@@ -54,21 +55,22 @@ class Queue:
         Raises `PublishConflict` if the id is taken with another handler, run id or input. After
         `RedisUnavailable` the job may or may not be there, and calling again is safe.
         """
-        job = {
-            "id": id,
-            "handler": handler,
-            "run_id": run_id,
-            "input": input,
-            "at": at,
-            "queue": queue,
-            "timeout": timeout,
-            "retry": retry,
-        }
-        return publish_one_off(self.store, [job])[0]
+        offer = one_off_offer(
+            self.store.settings,
+            id=id,
+            handler=handler,
+            run_id=run_id,
+            input=input,
+            at=at,
+            queue=queue,
+            timeout=timeout,
+            retry=retry,
+        )
+        return publish_one(self.store, offer)
 
     def publish_many(self, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
         """`publish` for each dict of its arguments. An invalid job stops all of them."""
-        return publish_one_off(self.store, jobs)
+        return publish_many(self.store, jobs)
 
     def job(self, id: str) -> Entry | None:
         """The job's entry, or None if there is no such job any longer."""

@@ -16,6 +16,7 @@ MAX_RUN = 64 * MIB
 dumps: Callable[[Any], str] = json.JSONEncoder(
     separators=(",", ":"), allow_nan=False, ensure_ascii=False
 ).encode
+quoted: Callable[[str], str] = json.encoder.encode_basestring  # type: ignore[attr-defined]
 _sorted = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
@@ -24,7 +25,7 @@ def encode(value: object, field: str, limit: int) -> str:
     if value is None:
         return "null"
     try:
-        text = dumps(value)
+        text = str(value) if type(value) is int else dumps(value)
         size = len(text) if text.isascii() else len(text.encode())
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(

@@ -40,7 +40,6 @@ def check_run(
         raise NotFound(f'no handler is named "{handler}"{known}')
     return one_off_offer(
         settings,
-        time.time_ns() // 1_000_000,
         id=f"run-{secrets.token_hex(8)}",
         handler=handler,
         run_id=run_id,

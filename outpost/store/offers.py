@@ -2,7 +2,9 @@
 
 import math
 import struct
+import time
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from outpost.model.errors import InvalidInput
@@ -21,7 +23,7 @@ from outpost.model.retry import Retry, check_retry
 from outpost.model.rq_call import STOCK_QUEUE, RqCall
 from outpost.model.schedule import DEFAULT_TIMEOUT, Schedule
 from outpost.model.settings import Settings
-from outpost.model.values import MAX_INPUT, canonical, digest, dumps, encode
+from outpost.model.values import MAX_INPUT, canonical, digest, dumps, encode, quoted
 from outpost.store.records import STOCK_FUNCTION
 
 # In place: claimed by its publisher, and never queued. Pinned: also never reaped.
@@ -89,7 +91,6 @@ def slot_offer(
 
 def one_off_offer(
     settings: Settings,
-    now: int,
     *,
     id: str,
     handler: str | RqCall,
@@ -113,12 +114,12 @@ def one_off_offer(
         settings,
         id,
         ONE_OFF,
-        due or now,
+        due or time.time_ns() // 1_000_000,
         handler,
         id if run_id is None else check_text(run_id, "run_id"),
         input,
         queue if queue is DEFAULT_QUEUE else check_name(queue, "queue"),
-        seconds(timeout, "timeout"),
+        DEFAULT_TIMEOUT if timeout is DEFAULT_TIMEOUT else seconds(timeout, "timeout"),
         retry and check_retry(retry),
         "one-off",
         due,
@@ -127,6 +128,11 @@ def one_off_offer(
         ONE_OFF_KEEP,
         settings.keep_one_off,
     )
+
+
+@lru_cache
+def _lifetimes(*lifetimes: float) -> str:
+    return ",".join(f"{each:.0f}" for each in lifetimes)
 
 
 def _pack(
@@ -153,12 +159,12 @@ def _pack(
 ) -> Offer:
     """Written by hand since it runs once a job: `records.Marker` and `leases.Claim` read it."""
     full_run_id = run_id or default_run_id(name, slot)
-    run_text = dumps(full_run_id)
+    run_text = quoted(full_run_id)
     if isinstance(handler, RqCall):
-        mode, data, handler_text = "plain", handler.data, dumps(handler.function)
+        mode, data, handler_text = "plain", handler.data, quoted(handler.function)
         request = f"{handler_text}{run_text}{handler.fingerprint}"
     else:
-        handler_text, input_text = dumps(handler), encode(value, "input", MAX_INPUT)
+        handler_text, input_text = quoted(handler), encode(value, "input", MAX_INPUT)
         request = f"{handler_text}{run_text}{canonical(input_text)}"
         rest = "" if name is ONE_OFF else f',"schedule":"{name}"'
         if time_zone != "UTC":
@@ -176,9 +182,9 @@ def _pack(
     texts = (
         f"{revision}\0{job_id}\0{queue}\0{math.ceil(timeout)}\0"
         f'["{digest(request)}","{name}",{slot},{previous},{due},"{origin}",'
-        f"{run_text if run_id else nothing},{owns_run:d},"
+        f"{run_text if run_id else nothing},{int(owns_run)},"
         f'{handler_text if name is ONE_OFF else nothing},"{queue}","{overlap}","{mode}",{keep},'
-        f"{keep_ended:.0f},{settings.keep_failed:.0f},{settings.keep_runs:.0f}\0"
+        f"{_lifetimes(keep_ended, settings.keep_failed, settings.keep_runs)}\0"
     )
     head = _HEAD(slot, previous, bool(due or overlap or mode))
     packed = head + texts.encode() + _LENGTH(len(data)) + data

@@ -1,35 +1,41 @@
 """Publishing jobs that belong to no schedule."""
 
-import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from outpost.model.errors import InvalidInput
 from outpost.model.names import suggestion
 from outpost.store.offers import Offer, one_off_offer
-from outpost.store.publishing import Verdict, batches, conflict, publish
+from outpost.store.publishing import Verdict, batch_of, batches, conflict, publish
 from outpost.store.store import Store
 
 _FIELDS = ("id", "handler", "run_id", "input", "at", "queue", "timeout", "retry")
+_PUBLISHED, _CONFLICT = Verdict.PUBLISHED.value, Verdict.CONFLICT.value
 
 
-def publish_one_off(store: Store, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
+def publish_one(store: Store, offer: Offer) -> bool:
+    """Whether the job is new."""
+    verdict = publish(store, batch_of([offer]), "one-off").verdicts
+    if verdict == _CONFLICT:
+        raise conflict(offer.job_id)
+    return verdict == _PUBLISHED
+
+
+def publish_many(store: Store, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
     """For each job, whether it is new. Every job is checked before the first is published.
 
     A conflict is raised after the others have been published.
     """
-    now = time.time_ns() // 1_000_000
-    offers = [_offer(store, now, job) for job in jobs]
+    offers = [_offer(store, job) for job in jobs]
     verdicts = "".join([publish(store, batch, "one-off").verdicts for batch in batches(offers)])
-    if (place := verdicts.find(Verdict.CONFLICT)) >= 0:
+    if (place := verdicts.find(_CONFLICT)) >= 0:
         raise conflict(offers[place].job_id)
-    published = Verdict.PUBLISHED.value
-    return [verdict == published for verdict in verdicts]
+    return [verdict == _PUBLISHED for verdict in verdicts]
 
 
-def _offer(store: Store, now: int, job: Mapping[str, Any]) -> Offer:
+def _offer(store: Store, job: Mapping[str, Any]) -> Offer:
     try:
-        return one_off_offer(store.settings, now, mode="", **job)
+        return one_off_offer(store.settings, mode="", **job)
     except TypeError:
         if not isinstance(job, Mapping):
             raise InvalidInput(f"a job must be a dict of publish arguments, not {job!r}") from None

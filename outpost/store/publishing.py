@@ -122,8 +122,7 @@ def _send(
     store: Store, batch: Batch, origin: Origin, now: int | None, holder: str, worker: str
 ) -> Receipt:
     script, names = ("publish_one_off", ()) if origin == "one-off" else ("publish", batch.names)
-    verdicts, discarded, claimed, at = store.run(
-        script, origin, now or "", batch.packed, batch.queues, holder, worker, *names
-    )
-    claim = read_claim(holder, claimed) if claimed else None
-    return Receipt(verdicts.decode(), [*map(bytes.decode, discarded)], claim, at)
+    reply = store.run(script, origin, now or "", batch.packed, batch.queues, holder, worker, *names)
+    words, claimed = reply if holder else (reply, None)
+    verdicts, at, *discarded = words.decode().split()
+    return Receipt(verdicts, discarded, claimed and read_claim(holder, claimed), int(at))

@@ -26,7 +26,7 @@ Argument = bytes | str | int | float
 Command = Sequence[Argument]
 
 _WARM_FOR = 0.002
-_pack: Callable[[tuple[Argument, ...]], bytes] = hiredis.pack_command  # type: ignore[attr-defined]
+_pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class Store:

@@ -19,7 +19,7 @@ from structlog.typing import FilteringBoundLogger
 
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import from_ms
-from outpost.store.one_off import publish_one_off
+from outpost.store.one_off import publish_many
 from outpost.triggers import load_zone
 from outpost.workflows.delivery import Delivery, Interrupted
 
@@ -86,7 +86,7 @@ class Context:
 
     def publish(self, **job: Any) -> bool:
         """Publish a one-off job, with the arguments of `Queue.publish`."""
-        return publish_one_off(self._delivery.store, [job])[0]
+        return publish_many(self._delivery.store, [job])[0]
 
     def result(self, task: Task | str) -> Any:
         """The result of a task that this one comes after."""

@@ -49,14 +49,14 @@ for _, text in ipairs(cursors) do
   if text and not numbers[text] then numbers[text] = tonumber(text) end
 end
 
-local position, verdicts, discarded, moved = 1, {}, {}, {}
+local position, verdicts, discarded, moved = 1, {}, '', {}
 for index = 1, #ARGV - 6 do
   local name, id, queue, timeout, marker, data, job, slot, previous, revision, verdict = ARGV[6 + index]
   position, id, queue, timeout, marker, data, job, slot, previous, revision = read_offer(position)
   local ahead, failure = read_ahead(aheads[index])
   local cursor = numbers[cursors[index] or ''] or previous
   if scheduled and cursor > now + 86400000 then
-    discarded[#discarded + 1] = name
+    discarded = discarded .. ' ' .. name
     cursor = previous
   end
 

@@ -12,4 +12,4 @@ while position <= #offers do
     verdicts[#verdicts + 1] = compare(redis.call('GET', key.marker .. id), marker)
   end
 end
-return close(verdicts, {})
+return close(verdicts, '')

@@ -1,11 +1,12 @@
--- What both publishing scripts share. They return one letter for each offer (publishing.Verdict),
--- the schedules whose cursor was discarded, the claim if a holder was given, and the time.
+-- What both publishing scripts share. They return words: one with a letter for each offer
+-- (publishing.Verdict), the time, and the schedules whose cursor was discarded. For a holder, its
+-- claim comes beside them.
 -- ARGV: origin, now or '', packed offers, their queues, lease holder or '', worker
 -- uses: clock waking
 
 local origin, offers, holder = ARGV[1], ARGV[3], ARGV[5]
 now = tonumber(ARGV[2]) or now
-local marker_end = string.format(',%d]', now)
+local published = digits(now)
 local pushes, flight, claimed = {}, {}, false
 
 -- Lua does not roll back, so what could make a write fail is checked before the first.
@@ -18,7 +19,7 @@ end
 local function read_offer(position)
   local slot, previous, has_policy, revision, id, queue, timeout, marker, data, following =
     struct.unpack('>ddBsssssI4c0', offers, position)
-  marker = marker .. marker_end
+  marker = marker .. ',' .. published .. ']'
   local job = (has_policy == 1 or holder ~= '') and cjson.decode(marker)
   return following, id, queue, timeout, marker, data, job, slot, previous, revision
 end
@@ -52,5 +53,6 @@ local function close(verdicts, discarded)
     if #ids > 0 then wake(queue, #ids, redis.call('RPUSH', key.rq_queue .. queue, unpack(ids))) end
   end
   if #flight > 0 then redis.call('ZADD', key.flight, unpack(flight)) end
-  return {table.concat(verdicts), discarded, claimed, now}
+  local words = table.concat(verdicts) .. ' ' .. published .. discarded
+  return holder == '' and words or {words, claimed}
 end
