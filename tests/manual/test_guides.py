@@ -21,7 +21,7 @@ PAGES = (
 def test_every_example_runs(project, page):
     text = (REPOSITORY / f"docs/how-to/{page}.md").read_text()
     if page == "django-and-hooks":
-        shutil.copytree(Path(__file__).with_name("shop"), project.folder / "shop")
+        shutil.copytree(REPOSITORY / "tests/applications/shop", project.folder / "shop")
     elif "outpost init" in text:
         (project.folder / "evidence.py").unlink()
         project.run("init")
