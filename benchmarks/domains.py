@@ -8,6 +8,7 @@ disk. Exits 1 if a target is missed.
 """
 
 import argparse
+import math
 import multiprocessing
 import re
 import resource
@@ -17,7 +18,6 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -138,10 +138,10 @@ def run(domain: Domain, name: str) -> int:
     return int(result["succeeded"])
 
 
-def _timed(work: Callable[[Domain, str], int], path: Path, name: str) -> tuple[float, int, float]:
+def _timed(path: Path, name: str) -> tuple[float, int, float]:
     domain = read_domain(path, path.parent)
     began = time.perf_counter()
-    done = work(domain, name)
+    done = (orm_loop if name == "loop" else run)(domain, name)
     return time.perf_counter() - began, done, _peak_megabytes()
 
 
@@ -192,19 +192,13 @@ class Bench:
             *(["VACUUM ANALYZE", "CHECKPOINT"] if self.postgres else ["PRAGMA wal_checkpoint"])
         )
 
-    def measure(self, work: Callable[[Domain, str], int], name: str) -> tuple[float, int, float]:
+    def action(self, name: str, rows: int) -> tuple[float, float]:
+        """Seconds and peak megabytes, on a fresh table."""
+        self.fill(rows)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(_timed, (work, self.path, name))
-
-    def action(
-        self, work: Callable[[Domain, str], int], name: str, rows: int, repeat: int
-    ) -> tuple[float, float]:
-        runs = []
-        for _ in range(repeat):
-            self.fill(rows)
-            runs.append(self.measure(work, name))
-            assert runs[-1][1] == rows // 10, runs
-        return statistics.median(each[0] for each in runs), max(each[2] for each in runs)
+            seconds, done, megabytes = pool.apply(_timed, (self.path, name))
+        assert done == rows // 10, (name, done)
+        return seconds, megabytes
 
     def heartbeat(self, rows: int) -> tuple[float, float, int]:
         """Dates are spread over three years, and every tier that is due has fired."""
@@ -224,20 +218,19 @@ class Bench:
 
 
 def report(bench: Bench, rows: int, repeat: int, parts: list[str]) -> bool:
+    names = [each for each in ("loop", *ACTIONS) if each in parts]
+    # Round by round, so that a change in the machine's speed meets every contender.
+    rounds = [{name: bench.action(name, rows) for name in names} for _ in range(repeat)]
+    seconds = {name: statistics.median(each[name][0] for each in rounds) for name in names}
     met = True
-    loop = None
-    if "loop" in parts:
-        loop, megabytes = bench.action(orm_loop, "update", rows, repeat)
-        print(f"  {'ORM loop':12}{loop:8.2f} s {megabytes:14.0f} MB")
-    for name in (each for each in ACTIONS if each in parts):
-        seconds, megabytes = bench.action(run, name, rows, repeat)
-        ratio = f"{loop / seconds:.1f}x" if loop else ""
-        line = f"  {name:12}{seconds:8.2f} s {ratio:>7} {megabytes:6.0f} MB"
-        if "memory" in parts:
-            line += f" ({bench.action(run, name, rows // 10, 1)[1]:.0f} MB at a tenth of the rows)"
+    for name in names:
+        megabytes = max(each[name][1] for each in rounds)
+        speedup = seconds.get("loop", math.nan) / seconds[name]
+        line = f"  {name:12}{seconds[name]:8.2f} s {speedup:6.1f}x {megabytes:6.0f} MB"
+        if "memory" in parts and name != "loop":
+            line += f" ({bench.action(name, rows // 10)[1]:.0f} MB at a tenth of the rows)"
         print(line, flush=True)
-        met &= megabytes < TARGET_MEGABYTES
-        met &= not (loop and name == "update" and loop / seconds < TARGET_SPEEDUP)
+        met &= megabytes < TARGET_MEGABYTES and not (name == "update" and speedup < TARGET_SPEEDUP)
     if "heartbeat" in parts:
         idle, scan, fired = bench.heartbeat(rows)
         print(

@@ -173,6 +173,10 @@ def open_database(domain: Domain, create: bool = False) -> Iterator[Database]:
     dialect: Dialect
     options: dict[str, Any]
     if url.drivername == "sqlite":
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise DatabaseUnavailable(
+                f"this Python has SQLite {sqlite3.sqlite_version}. Use one with 3.35 or later"
+            )
         path = Path(url.database or "")
         if not path.exists():
             if not create:

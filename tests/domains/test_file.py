@@ -238,7 +238,7 @@ def test_a_scheduler_loads_a_domain_without_its_database_or_secrets(tmp_path):
 
 
 def test_the_published_schema_is_current_and_accepts_the_example():
-    schema = json.loads((ROOT / "outpost/domains/domain.schema.json").read_text())
+    schema = json.loads((ROOT / "outpost/domains/schema.json").read_text())
     assert schema == json_schema(), "write it again with `outpost domain schema`"
     document = read_document(EXAMPLE, Problems("", {}))
     jsonschema.validate(document, schema)
