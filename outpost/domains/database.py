@@ -193,7 +193,9 @@ def open_database(domain: Domain, create: bool = False) -> Iterator[Database]:
         engine = create_engine(url, poolclass=NullPool, isolation_level="AUTOCOMMIT", **options)
         connection = engine.connect()
     except ImportError:
-        raise DatabaseUnavailable('PostgreSQL needs: pip install "outpost[postgres]"') from None
+        raise DatabaseUnavailable(
+            "PostgreSQL needs its driver: pip install 'psycopg[binary]<3.2'"
+        ) from None
     except DBAPIError as error:
         raise DatabaseUnavailable(f"cannot reach {shown}: {cause_of(error)}") from None
     try:
