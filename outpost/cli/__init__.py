@@ -10,9 +10,10 @@ from outpost import __version__
 # Section, then name: (module:attribute, summary)
 COMMANDS = {
     "Run": {
-        "dev": ("dev:dev", "Run two schedulers and a worker, for development."),
+        "dev": ("dev:dev", "Run two schedulers, a worker and the dashboard, for development."),
         "scheduler": ("scheduler:scheduler", "Publish one job for each slot. Run any number."),
         "worker": ("worker:worker", "Run jobs from the queues."),
+        "serve": ("serve:serve", "Serve the dashboard and the HTTP API."),
         "run": ("run:run", "Run one handler here, with no queue."),
     },
     "Look": {

@@ -5,16 +5,22 @@ import select
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 import structlog
+from pydantic import SecretStr
 from structlog.contextvars import bind_contextvars
 
-from outpost.cli import options, startup
+from outpost.cli import listening, options, startup
 from outpost.cli.scheduler import replica
+from outpost.model.errors import InvalidInput
+from outpost.operations.alerts import delivering_alerts
+from outpost.operations.metrics import SCHEDULER, WORKER, Mirror, scheduler_meter, worker_meter
+from outpost.operations.probes import listen, probe_socket
 from outpost.store.definitions import refuse_stored_names
+from outpost.web.tokens import Tokens, new_token
 from outpost.worker import warden
 from outpost.worker.worker import Worker
 
@@ -29,10 +35,12 @@ log = structlog.get_logger()
 @options.publishing
 @options.working
 @options.on_error
+@listening.dashboard
+@listening.probes
 @options.redis
 @options.logs
-def dev(replicas: int, **flags: Any) -> None:
-    """Run scheduler replicas and a worker for MODULES, until Ctrl+C.
+def dev(replicas: int, host: str, port: int | None, **flags: Any) -> None:
+    """Run scheduler replicas, a worker and the dashboard for MODULES, until Ctrl+C.
 
     Without a Redis URL it uses the embedded Redis, and stops it on the way out.
     """
@@ -46,21 +54,61 @@ def dev(replicas: int, **flags: Any) -> None:
             update={"queues": [*dict.fromkeys([*settings.queues, *used])]}
         )
 
+    made = None if settings.admin_token else new_token()
+    if made:
+        settings = settings.model_copy(update={"admin_token": SecretStr(made)})
+    tokens = Tokens(settings)
+    listener, probe_listener = _dashboard_socket(host, port), probe_socket(settings)
+
     with startup.connected(settings) as store:
         refuse_stored_names(store, [each.name for each in loaded.schedules])
+        worker_mirror, mirrors = Mirror(WORKER), [Mirror(SCHEDULER) for _ in range(replicas)]
 
         def scheduler(number: int) -> Service:
             def serve(stop: threading.Event) -> None:
                 store.disown()
-                bind_contextvars(scheduler=number)
+                bind_contextvars(scheduler=number + 1)
                 publisher = replica(store, loaded, hook)
                 publisher.dispatcher.log_duplicate = log.info
-                publisher.run(stop)
+                mirrors[number].follow(scheduler_meter(publisher))
+                with delivering_alerts(store):
+                    publisher.run(stop)
 
             return serve
 
-        with _beside([scheduler(number + 1) for number in range(replicas)]):
-            Worker(store, loaded.registry, hook).work()
+        def dashboard(stop: threading.Event) -> None:
+            from outpost.web.server import run_server
+            from outpost.web.site import Site
+
+            store.disown()
+            loops = {SCHEDULER: mirrors, WORKER: [worker_mirror]}
+            run_server(Site(store, tokens, loaded.schedules, stop, loops), listener, probe_listener)
+
+        _announce(listener, tokens, made)
+        with _beside([*map(scheduler, range(replicas)), dashboard]):
+            for each in filter(None, (listener, probe_listener)):
+                each.close()
+            worker = Worker(store, loaded.registry, hook)
+            worker_mirror.follow(worker_meter(worker))
+            worker.work()
+
+
+def _dashboard_socket(host: str, port: int | None) -> socket.socket:
+    """Unless a port was asked for, any will do."""
+    if port is None:
+        for candidate in range(listening.DEFAULT_PORT, listening.DEFAULT_PORT + 10):
+            with suppress(InvalidInput):
+                return listen(host, candidate, "--")
+    return listen(host, port or 0, "--")
+
+
+def _announce(listener: socket.socket, tokens: Tokens, made: str | None) -> None:
+    """Printed and not logged, since both lines grant access. A token that was set stays unsaid."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    link = f"http://{host}:{port}/sign-in?pass={tokens.issue('admin', 'link')}"
+    lines = [f"Dashboard  {click.style(link, bold=True)}", *[f"API token  {made}"] * bool(made)]
+    click.echo("".join(f"\n  {line}" for line in lines) + "\n")
 
 
 @contextmanager

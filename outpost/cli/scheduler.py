@@ -1,5 +1,6 @@
 """`outpost scheduler`"""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -11,6 +12,8 @@ from outpost.model import tracebacks
 from outpost.model.errors import InvalidInput
 from outpost.model.failure import ErrorHook, Failure
 from outpost.model.instants import iso, to_ms
+from outpost.operations.alerts import delivering_alerts
+from outpost.operations.gauges import fleet_gauges
 from outpost.operations.metrics import SCHEDULER, scheduler_meter
 from outpost.operations.probes import Probes, probe_socket, serving_probes
 from outpost.scheduler.publisher import Publisher
@@ -39,8 +42,8 @@ def scheduler(**flags: Any) -> None:
     refuse_embedded_in_kubernetes(settings)
     with startup.connected(settings) as store:
         publisher = replica(store, loaded, hook)
-        probes = Probes({SCHEDULER: [scheduler_meter(publisher)]})
-        with serving_probes(probe_socket(settings), probes):
+        probes = Probes({SCHEDULER: [scheduler_meter(publisher)]}, partial(fleet_gauges, store))
+        with serving_probes(probe_socket(settings), probes), delivering_alerts(store):
             publisher.run(startup.stop_on_signals())
 
 

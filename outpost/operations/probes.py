@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -27,27 +27,41 @@ class Answer(NamedTuple):
     media_type: str = "text/plain; charset=utf-8"
 
 
+class Vitals(Protocol):
+    @property
+    def alive(self) -> bool:
+        ...
+
+    @property
+    def ready(self) -> bool:
+        ...
+
+
 class Probes:
-    """`shared` reads gauges from Redis. `reachable` is for a process that has no loop to ask."""
+    """`shared` reads gauges from Redis, and is told whether they may hold names.
+
+    `health` is that of a loop with no metrics of its own.
+    """
 
     def __init__(
         self,
         loops: Mapping[Loop, Sequence[Meter]],
-        shared: Callable[[], Iterable[Metric]] = tuple,
-        reachable: Callable[[], bool] = lambda: True,
+        shared: Callable[[bool], Iterable[Metric]] = lambda names: (),
+        health: Sequence[Vitals] = (),
     ) -> None:
         self._loops = loops
-        self._meters = [meter for meters in loops.values() for meter in meters]
         self._shared = shared
-        self._reachable = reachable
+        self._health = health
 
     def healthz(self) -> Answer:
-        if all(meter().alive for meter in self._meters):
+        if all(each.alive for each in self._vitals()):
             return Answer(200, b"ok\n")
         return Answer(503, b"the loop has stopped turning\n")
 
     def readyz(self) -> Answer:
-        return Answer(200, b"ok\n") if self._ready() else Answer(503, b"Redis is unavailable\n")
+        if all(each.ready for each in self._vitals()):
+            return Answer(200, b"ok\n")
+        return Answer(503, b"Redis is unavailable\n")
 
     def metrics(self, names: bool = True) -> Answer:
         """Without `names`, nothing that names a schedule or a queue."""
@@ -55,24 +69,20 @@ class Probes:
         for loop, meters in self._loops.items():
             found += loop.metrics([meter() for meter in meters])
         try:
-            if up := self._ready():
-                found += [each for each in self._shared() if names or not _holds_names(each)]
+            if up := any(each.ready for each in self._vitals()):
+                found += [*self._shared(names)]
         except RedisUnavailable:
             up = False
         return Answer(200, exposition(up, found), CONTENT_TYPE_LATEST)
 
-    def _ready(self) -> bool:
-        return all(meter().ready for meter in self._meters) and self._reachable()
-
-
-def _holds_names(metric: Metric) -> bool:
-    return any("schedule" in each.labels or "queue" in each.labels for each in metric.samples)
+    def _vitals(self) -> list[Vitals]:
+        return [*self._health, *(meter() for meters in self._loops.values() for meter in meters)]
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=family, backlog=1024, dualstack_ipv6=host == "::"
         )
     except (OSError, UnicodeError, TypeError) as error:
@@ -81,6 +91,9 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
             f'cannot listen on "{host}", port {port}: {cause}. '
             f"Choose another with {flag}host or {flag}port"
         ) from None
+    # Connections inherit it. Without it, each body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def probe_socket(settings: Settings) -> socket.socket | None:

@@ -1,0 +1,1 @@
+"""The HTTP API and the dashboard: two thin faces over `outpost.operations`."""

@@ -1,0 +1,86 @@
+"""The coming 24 hours, in half hours."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+from outpost.model.instants import from_ms, to_ms
+from outpost.operations.overview import Overview, Tally
+from outpost.triggers import Trigger
+
+BARS = 48
+_BAR_MS = 1_800_000
+_DAY_MS = BARS * _BAR_MS
+_KEPT_SECONDS = 20
+# With more slots a day than this, a lane is drawn as bands.
+_DENSE = 2 * BARS
+
+
+class Load(NamedTuple):
+    """How many schedules are due in each half hour from `start`."""
+
+    start: datetime
+    due: list[int]
+
+    @property
+    def bars(self) -> Iterator[tuple[datetime, int]]:
+        return ((self.start + timedelta(minutes=30 * n), due) for n, due in enumerate(self.due))
+
+
+class Timeline:
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
+        self._kept: tuple[object, float, Load] | None = None
+
+    def load(self, tally: Tally, now: datetime) -> Load:
+        """It visits every schedule, so the answer is kept while their numbers stay the same."""
+        start = _start(now)
+        key = (start, tally.states)
+        if (kept := self._kept) and kept[0] == key and time.monotonic() < kept[1]:
+            return kept[2]
+        due = [0] * BARS
+        for trigger, count in Counter(e.slots for e in self._overview.active()).items():
+            for slot in _coming(trigger, start, now):
+                due[(slot - start) // _BAR_MS] += count
+        load = Load(from_ms(start), due)
+        self._kept = (key, time.monotonic() + _KEPT_SECONDS, load)
+        return load
+
+
+def lane(trigger: Trigger, now: datetime) -> str:
+    """An SVG path across 480 units: a stroke at each slot, or bands where they are too close."""
+    start = _start(now)
+    if trigger.count(now, from_ms(start + _DAY_MS - 1)) > _DENSE:
+        bars = {(slot - start) // _BAR_MS for slot in _coming(trigger, start, now)}
+        firsts, lasts = (sorted(b for b in bars if b + step not in bars) for step in (-1, 1))
+        return "".join(f"M{a * 10} 5H{b * 10 + 10}" for a, b in zip(firsts, lasts, strict=True))
+    after = to_ms(now)
+    slots = (slot for slot in _slots(trigger, start, _DAY_MS // 480) if slot > after)
+    return "".join(f"M{(slot - start) * 480 // _DAY_MS} 1V9" for slot in slots)
+
+
+def _start(now: datetime) -> int:
+    return to_ms(now) // _BAR_MS * _BAR_MS
+
+
+def _coming(trigger: Trigger, start: int, now: datetime) -> tuple[int, ...]:
+    """One slot from each half hour that still has any."""
+    slots = _slots(trigger, start, _BAR_MS)
+    if slots and slots[0] < start + _BAR_MS:
+        following = trigger.next(now)
+        if following is None or to_ms(following) >= start + _BAR_MS:
+            return slots[1:]
+    return slots
+
+
+@lru_cache(maxsize=32_768)
+def _slots(trigger: Trigger, start: int, step: int) -> tuple[int, ...]:
+    """The first slot in each `step` of the day from `start`."""
+    found, edge = [], start
+    while (slot := trigger.next(from_ms(edge - 1))) and (ms := to_ms(slot)) < start + _DAY_MS:
+        found.append(ms)
+        edge = (ms // step + 1) * step
+    return tuple(found)
