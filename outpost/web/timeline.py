@@ -16,7 +16,7 @@ _BAR_MS = 1_800_000
 _DAY_MS = BARS * _BAR_MS
 _KEPT_SECONDS = 20
 # With more slots a day than this, a lane is drawn as bands.
-_DENSE = 2 * BARS
+_DENSE = BARS
 
 
 class Load(NamedTuple):
