@@ -1,0 +1,80 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import require
+from tests.web.conftest import ADMIN, MARKUP
+
+QUIET = (
+    "--disable-background-networking --disable-component-update --disable-sync --no-first-run "
+    "--disable-quic"
+).split()
+PATIENT = {"timeout": 30_000}
+
+
+@pytest.fixture
+def page(site):
+    chromium = require("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = browser.new_page(base_url=f"http://127.0.0.1:{site.port}")
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto("/")
+        page.get_by_label("Token").fill(ADMIN)
+        page.keyboard.press("Enter")
+        page.wait_for_url("/")
+        yield page
+        browser.close()
+        assert not errors
+
+
+def shows(page, selector, text):
+    expect(page.locator(selector)).to_contain_text(text, **PATIENT)
+    assert page.locator("#planted").count() == 0
+
+
+def test_an_operator_finds_runs_disables_and_retries_a_schedule(site, page):
+    page.keyboard.press("/")
+    page.keyboard.type("clos")
+    expect(page.locator(".schedules tbody tr")).to_have_count(1, **PATIENT)
+    expect(page.locator("#search")).to_be_focused()
+    shows(page, ".schedules", MARKUP)
+    page.click(".schedules .name")
+    shows(page, ".description", MARKUP)
+    shows(page, "#definition", "<script>")
+
+    page.click("#run")
+    shows(page, "#attention", f"the gateway is down {MARKUP}")
+    page.click("#disable")
+    shows(page, "h1", "disabled")
+
+    page.click("#attention a")
+    shows(page, "#task-2 .traceback", "in charge")
+    shows(page, "#task-2 .traceback", MARKUP)
+    page.click(".node.finished")
+    expect(page.locator("#task-1 pre")).to_be_visible()
+    shows(page, "#task-1 pre", "<script>")
+    site.project.write("mended")
+    page.click("#retry")
+    shows(page, "h1", "success")
+    expect(page.locator("#task-1 pre")).to_be_visible()
+    assert len(site.project.marks()) == 1, "the finished task ran again"
+
+    page.click("#sign-out")
+    page.wait_for_url("/sign-in")
+    page.goto("/jobs")
+    assert "/sign-in" in page.url
+
+
+def test_a_backfill_is_previewed_before_it_is_published(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto("/schedules/echo")
+    page.click("#open-backfill")
+    page.fill("[name=from]", "2020-01-01")
+    page.fill("[name=to]", "2022-01-01")
+    expect(page.locator("[name=publish]")).to_be_disabled()
+    page.keyboard.press("Enter")
+    shows(page, "output", "2 slots to publish")
+    page.click("[name=publish]")
+    expect(page.locator(".entries .badge.success")).to_have_count(2, **PATIENT)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
