@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import structlog
@@ -41,8 +42,7 @@ class Seat:
     def fill(self, assignment: Assignment, inherited: Iterable[socket.socket]) -> None:
         def body() -> int:
             self.board.pid = os.getpid()
-            # Some process managers signal every process of the service, not only the first.
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self.board, "stopping", True))
+            _take_signals(self.board)
             return Child(assignment, self.board).serve()
 
         self.board.stopping = self.board.idle = self._killed = False
@@ -81,6 +81,32 @@ class Seat:
             log.warning("lease_lost", job_id=job_id_of(job.lease))
             self.board.count("lost", seconds)
         return Unreported(job.lease, report, seconds) if job and report else None
+
+
+def _take_signals(board: Board) -> None:
+    """Some process managers signal every process of the service, and not only the first.
+
+    A process that a handler forks, as multiprocessing does, must still die of these signals.
+    """
+    numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+    def stop(number: int, frame: object) -> None:
+        board.stopping = True
+
+    def restore() -> None:
+        for number in numbers:
+            if signal.getsignal(number) is stop:
+                signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    for number in numbers:
+        signal.signal(number, stop)
+    # Blocked meanwhile, since Python drops a signal that reaches a process while it is forking.
+    block, unblock = (
+        partial(signal.pthread_sigmask, how, numbers)
+        for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK)
+    )
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
 
 
 def _describe(code: int) -> str:

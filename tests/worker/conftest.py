@@ -1,7 +1,7 @@
 import pytest
 
 HANDLERS = """
-import asyncio, ctypes, logging, os, re, signal, subprocess, sys, time
+import asyncio, ctypes, logging, multiprocessing, os, re, signal, subprocess, sys, time
 import structlog
 from evidence import mark, wait_for
 from outpost import Outcome, Retry, Workflow, handler
@@ -66,6 +66,29 @@ def greedy(ctx):
     greedy.function.hoard = b"x" * 300_000_000
     time.sleep(0.1)
     return os.getpid()
+
+@handler
+def pooled(ctx):
+    for _ in range(5):
+        with multiprocessing.Pool(2) as pool:
+            values = pool.map(abs, [1, -2])
+    sleeper = multiprocessing.Process(target=time.sleep, args=[300])
+    sleeper.start()
+    sleeper.terminate()
+    sleeper.join()
+    ctx.checkpoint()
+    return [values, sleeper.exitcode]
+
+grouped = Workflow("grouped")
+
+@grouped.task
+async def fan(ctx):
+    async def one_of_many():
+        ctx.step("first", lambda: (mark("started"), wait_for("gate")))
+        ctx.step("second", lambda: mark("second"))
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(one_of_many())
 
 three = Workflow("three")
 

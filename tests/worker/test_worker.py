@@ -282,3 +282,20 @@ def test_a_worker_frozen_past_its_lease_can_write_nothing(
     assert (queue.job("j"), redis.hgetall("outpost:run:j")) == (entry, run)
     assert project.marks().count("last") == 1
     assert zombie.stop() == 0
+
+
+def test_a_handler_may_use_multiprocessing(queue, start_worker):
+    queue.publish(id="j", handler="pooled")
+    worker = start_worker()
+    assert ended(queue, "j").result == [[1, 2], -signal.SIGTERM]
+    assert worker.events("job_requeued") == []
+
+
+def test_sigterm_requeues_a_workflow_whose_steps_are_in_a_task_group(queue, project, start_worker):
+    queue.publish(id="j", handler="grouped")
+    worker = start_worker()
+    project.await_mark("started")
+    worker.signal(signal.SIGTERM)
+    worker.await_event("worker_stopping")
+    project.write("gate")
+    assert (worker.wait(), queue.job("j").status, project.marks()) == (0, "queued", ["started"])
