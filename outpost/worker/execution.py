@@ -14,7 +14,6 @@ from structlog.contextvars import bind_contextvars
 from outpost.model import tracebacks
 from outpost.model.errors import (
     IncompatibleCheckpoint,
-    InvalidInput,
     JobTimeout,
     RunFailed,
     UnknownHandler,
@@ -25,7 +24,8 @@ from outpost.model.values import KIB, MAX_RESULT, dumps, encode
 from outpost.store.leases import SUCCESS, Claim, Report
 from outpost.worker.board import Board
 from outpost.worker.registry import Handler, Registry
-from outpost.workflows.context import Context, call
+from outpost.workflows.calling import call
+from outpost.workflows.context import Context
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
 from outpost.workflows.runner import run_workflow
 from outpost.workflows.workflow import Workflow
@@ -128,15 +128,22 @@ def _returned(value: object) -> Ending:
         try:
             result = encode(outcome.result, "result", MAX_RESULT)
             for_rq = base64.b64encode(result.encode())
-        except InvalidInput:
+        except Exception:
             # The work is done, so a result that cannot be kept does not fail it.
-            result = _abridged(reprlib.repr(outcome.result))
+            result = _abridged(_outline(outcome.result))
         if len(result) > MAX_ENTRY_RESULT:
             result = _abridged(result)
     if outcome.status != "failed":
         return Ending(Report(outcome.status, reason, result, for_rq=for_rq))
     cause = reason or "the handler reported a failure"
     return Ending(Report("failed", reason, result, cause, "", _for_rq(cause)), RunFailed(cause))
+
+
+def _outline(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 def _abridged(text: str) -> str:

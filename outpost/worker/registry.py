@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from outpost.model.errors import InvalidInput
 from outpost.model.names import MAX_NAME, check_text
 from outpost.model.schedule import Schedule
-from outpost.workflows.workflow import Function, Workflow
+from outpost.workflows.workflow import Function, Workflow, check_function
 
 if TYPE_CHECKING:
     from outpost.workflows.context import Context
@@ -26,8 +26,7 @@ class Handler:
 
     def __post_init__(self) -> None:
         check_text(self.name, "handler name", 2 * MAX_NAME)
-        if not callable(self.function):
-            raise InvalidInput(f'handler "{self.name}" must be a function of ctx')
+        check_function(self.function, f'handler "{self.name}"')
 
     def __call__(self, ctx: Context) -> Any:
         return self.function(ctx)

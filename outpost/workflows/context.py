@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextvars
 import hashlib
-import inspect
 import json
-import os
-import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -101,28 +96,3 @@ class Context:
 
     def _scope(self) -> tuple[str, ...]:
         return (self.job_id,)
-
-
-def call(function: Callable[[Context], Any], ctx: Context) -> Any:
-    """Call a user's function, and run it to its end if it is async."""
-    value = function(ctx)
-    if value is None or not inspect.isawaitable(value):
-        return value
-    if threading.current_thread() is not threading.main_thread():
-        return asyncio.run(_awaited(value))
-    # One loop for the life of the process, so that module-level async clients keep working.
-    if (pid := os.getpid()) not in _runners:
-        _runners[pid] = asyncio.Runner()
-    loop = _runners[pid].get_loop()
-    task = loop.create_task(_awaited(value), context=contextvars.copy_context())
-    try:
-        return loop.run_until_complete(task)
-    finally:
-        task.cancel()  # if a signal cut it short, it must not go on inside the next job
-
-
-_runners: dict[int, asyncio.Runner] = {}
-
-
-async def _awaited(value: Awaitable[Any]) -> Any:
-    return await value

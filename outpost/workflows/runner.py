@@ -16,8 +16,8 @@ from outpost.model.errors import InvalidInput, RunFailed, TaskTimeout
 from outpost.model.outcome import Outcome
 from outpost.model.values import MAX_RESULT, encode
 from outpost.store.runs import SavedTask
+from outpost.workflows.calling import call
 from outpost.workflows.checkpoint import Checkpoint
-from outpost.workflows.context import call
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
 from outpost.workflows.task_context import TaskContext, Unsavable
 from outpost.workflows.workflow import Task, Workflow
@@ -174,9 +174,9 @@ class _Runner:
             finally:
                 if task.timeout:
                     self._limit(task.key, None)
-        except KeyboardInterrupt:
-            raise
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and self._workflow.concurrency == 1:
+                raise
             return _Attempt(task, error=error)
         try:
             what = f'the result of task "{task.key}"'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 Function = Callable[["Context"], Any]
 
 MAX_CONCURRENCY = 256
+
+
+def check_function(function: object, what: str) -> None:
+    if not callable(function):
+        raise InvalidInput(f"{what} must be a function of ctx, not {function!r}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidInput(f"{what} must not yield: calling it would not run its body")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +64,7 @@ class Workflow:
         self.stop_on_error = stop_on_error
         self.tasks: dict[str, Task] = {}
         self.dependents: dict[str, list[str]] = {}
+        self._after: dict[str, frozenset[str]] = {}
         self._graph = ""
 
     @overload
@@ -89,8 +98,9 @@ class Workflow:
         """Add a task. It may only come `after` earlier ones, so the graph has no cycle."""
 
         def add(function: Function) -> Task:
-            if not callable(function) or not (condition is None or callable(condition)):
-                raise InvalidInput("a task and its condition must be functions of ctx")
+            check_function(function, "a task")
+            if condition is not None:
+                check_function(condition, "a condition")
             name = check_text(key or getattr(function, "__name__", None), "task key", MAX_NAME)
             if name in self.tasks:
                 raise InvalidInput(
@@ -100,7 +110,7 @@ class Workflow:
             before = tuple(dict.fromkeys(map(self.key_of, listed)))
             limit = None if timeout is None else seconds(timeout, "timeout")
             self.tasks[name] = Task(name, function, before, condition, check_retry(retry), limit)
-            self.dependents[name] = []
+            self.dependents[name], self._after[name] = [], frozenset(before)
             for each in before:
                 self.dependents[each].append(name)
             self._graph = ""
@@ -126,10 +136,10 @@ class Workflow:
     def comes_after(self, key: str, earlier: str) -> bool:
         pending, seen = [key], {key}
         while pending:
-            after = self.tasks[pending.pop()].after
+            after = self._after[pending.pop()]
             if earlier in after:
                 return True
-            pending += set(after) - seen
+            pending += after - seen
             seen.update(after)
         return False
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from outpost import IncompatibleCheckpoint, InvalidInput, Retry, Workflow
+from outpost import IncompatibleCheckpoint, InvalidInput, Retry, Workflow, handler
 from outpost.store import controls, runs
 from outpost.workflows import checkpoint
 from tests.support.engine import claim, finish, work
@@ -318,3 +318,44 @@ def test_in_any_graph_each_task_succeeds_once_after_its_dependencies(
 
     assert any(run(workflow).status == "success" for _ in range(9))
     assert sorted(done) == sorted(set(workflow.tasks) - skipped)
+
+
+def test_two_jobs_of_one_run_do_not_reset_each_others_attempts(queue, store):
+    workflow, calls = Workflow("w"), []
+
+    @workflow.task(retry=Retry(3, delay=0.05))
+    def broken(ctx):
+        calls.append((ctx.job_id, ctx.attempt))
+        raise OSError
+
+    queue.publish_many({"id": name, "handler": "w", "run_id": "r"} for name in "ab")
+    eventually(lambda: work(store, workflow) is not None and queue.job("b").ended)
+    assert calls == [(name, attempt) for name in "ab" for attempt in (1, 2, 3)]
+
+
+def test_async_tasks_share_one_loop_and_may_exit(run):
+    workflow, loops = Workflow("w", concurrency=2, stop_on_error=False), set()
+
+    async def note(ctx):
+        loops.add(asyncio.get_running_loop())
+        raise SystemExit(3)
+
+    for key in "abc":
+        workflow.task(key=key)(note)
+    assert "(and 2 more: " in run(workflow).error
+    assert len(loops) == 1
+
+
+def test_a_function_that_yields_is_refused():
+    def lazy(ctx):
+        yield
+
+    for register in (handler, Workflow("w").task):
+        with pytest.raises(InvalidInput, match="must not yield"):
+            register(lazy)
+
+
+@pytest.mark.parametrize("result", [{1, 2}, 10**5000, "x" * 5000], ids=["set", "huge", "long"])
+def test_a_handlers_result_that_cannot_be_kept_does_not_undo_its_success(run, result):
+    entry = run(handler("h")(lambda ctx: result))
+    assert (entry.status, [*entry.result]) == ("success", ["abridged"])

@@ -17,6 +17,11 @@ end
 if owner and owner ~= lease and redis.call('ZSCORE', key.leases, owner) then
   return {'busy', last_id}
 end
+if status == 'running' and last_id ~= id then
+  -- Between two deliveries the run is still that job's, or each would reset the other's attempts.
+  local other = redis.call('HMGET', key.rq_job .. last_id, 'opened', 'entry')
+  if other[1] and not other[2] then return {'busy', last_id} end
+end
 if workflow and graph ~= ARGV[7] and status ~= 'finished' then
   local present, gone = cjson.decode(ARGV[7]), {'graph'}
   for task in pairs(cjson.decode(graph)) do
