@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, tzinfo
 
-from outpost.model.entry import STATUSES, Entry
+from outpost.model.entry import IN_FLIGHT, STATUSES, Entry
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import from_ms
 from outpost.model.names import ONE_OFF
@@ -45,9 +45,10 @@ def log(
     last = read_moment(until, "until", zone, now, day_end=True) if until else None
     if first and last and last < first:
         raise InvalidInput(f"until {last.isoformat()} is before since {first.isoformat()}")
+    in_flight = MAX_IN_FLIGHT if not wanted or wanted.intersection(IN_FLIGHT) else 0
     found = [
         entry
-        for entry in history.entries(store, name, MAX_IN_FLIGHT)
+        for entry in history.entries(store, name, in_flight)
         if (not wanted or entry.status in wanted)
         and (not first or entry.last_slot >= first)
         and (not last or entry.slot <= last)

@@ -14,6 +14,8 @@ from outpost.store.publishing import BATCH_BYTES, BATCH_OFFERS, Batch, batch_of
 # Preparing takes a few microseconds a slot, so this is enough for several hundred thousand.
 LEAD_MS = 5000
 _MOST_PREPARED = 64 * MIB
+# What a slot costs Redis. Replacing a queued job means finding it in its queue.
+_EFFORT = {"allow": 1, "skip": 2, "queue": 2, "replace": 10}
 
 
 class Group(NamedTuple):
@@ -39,7 +41,7 @@ def prepare(settings: Settings, plans: Iterable[Plan]) -> Group:
     ready: list[Plan] = []
     offers: list[Offer] = []
     broken: list[tuple[Plan, Exception]] = []
-    size, expiry = 0, float(NEVER)
+    size, effort, expiry = 0, 0, float(NEVER)
     for plan in plans:
         expiry = min(expiry, plan.expiry())
         try:
@@ -52,7 +54,8 @@ def prepare(settings: Settings, plans: Iterable[Plan]) -> Group:
             ready.append(plan)
             offers.append(offer)
             size += len(offer.packed)
-        if len(ready) + len(broken) == BATCH_OFFERS or size >= BATCH_BYTES:
+        effort += _EFFORT[plan.schedule.overlap]
+        if effort >= BATCH_OFFERS or size >= BATCH_BYTES:
             break
     return Group(ready, batch_of(offers) if offers else None, broken, expiry)
 

@@ -228,3 +228,15 @@ def test_an_invalid_schedule_is_refused_with_its_cause(fields, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
         Schedule(**{"name": "s", "when": Every(1), "handler": "h"} | fields)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_replacement_goes_before_waiting_backfills_and_leaves_them(store):
+    schedule = tenly(overlap="replace")
+    replica = Replica(store, [schedule], "10:00")
+    running = claim(store)
+    backfill(store, schedule, "09:00")
+    replica.to("10:10", "10:20")
+    finish(store, running, "release")
+    assert queued_times(store) == ["10:20:00"]
+    finish_all(store)
+    assert [each[1] for each in outcomes(store, "s")] == ["success", *["cancelled"] * 2, "success"]

@@ -3,7 +3,7 @@ import pytest
 import outpost
 from outpost import Every, RedisUnavailable, Schedule, Workflow
 from outpost.model.errors import RedisFull
-from outpost.store import controls, history
+from outpost.store import controls, history, leases
 from outpost.store.housekeeping import Housekeeper
 from tests.support.engine import Replica, claim, finish, finish_all, outcomes, queued, work
 from tests.support.waiting import eventually
@@ -130,3 +130,24 @@ def test_data_of_a_newer_format_is_refused(queue, redis_server, redis):
         RedisUnavailable, match="Upgrade outpost"
     ):
         older.publish(id="k", handler="h")
+
+
+def test_a_lease_is_renewed_and_reaped_in_a_full_redis(queue, store, redis):
+    queue.publish(id="j", handler="h")
+    running = claim(store)
+    redis.config_set("maxmemory", 1)
+    assert leases.renew(store, [running.lease]) == [leases.Standing.HELD]
+    later = store.time() + 60_000
+    assert store.run("housekeep", later, 60_000)[0] == [[b"j", b"queued"]]
+
+
+def test_no_call_does_unbounded_work(queue, store, redis):
+    """The number of commands in a script's call stands in for the time that it holds Redis."""
+    schedules = [Schedule(f"s{n}", Every(60), "h") for n in range(3000)]
+    replica = Replica(store, schedules, "10:00")
+    redis.config_resetstat()
+    replica.to("10:05")
+    stats = redis.info("commandstats")
+    calls = stats.pop("cmdstat_evalsha")["calls"]
+    assert calls >= 3 * 3000 / 250
+    assert sum(each["calls"] for each in stats.values()) / calls < 2500

@@ -4,7 +4,7 @@
 local function leave_line(id, job)
   local line = key.line .. job.name
   if redis.call('LINDEX', line, 0) ~= id then
-    redis.call('LREM', line, -1, id)
+    redis.call('LREM', line, 1, id)
     return
   end
   redis.call('LPOP', line)
