@@ -226,7 +226,8 @@ def report(bench: Bench, rows: int, repeat: int, parts: list[str]) -> bool:
     for name in names:
         megabytes = max(each[name][1] for each in rounds)
         speedup = seconds.get("loop", math.nan) / seconds[name]
-        line = f"  {name:12}{seconds[name]:8.2f} s {speedup:6.1f}x {megabytes:6.0f} MB"
+        ratio = f"{speedup:.1f}x" if "loop" in names else ""
+        line = f"  {name:12}{seconds[name]:8.2f} s {ratio:>7} {megabytes:6.0f} MB"
         if "memory" in parts and name != "loop":
             line += f" ({bench.action(name, rows // 10)[1]:.0f} MB at a tenth of the rows)"
         print(line, flush=True)
