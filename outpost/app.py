@@ -13,18 +13,26 @@ from typing import Any
 from outpost.model.errors import InvalidInput, OutpostError
 from outpost.model.names import suggestion
 from outpost.model.schedule import Schedule
-from outpost.model.settings import Settings
+from outpost.model.settings import Settings, find_pyproject
 from outpost.model.tracebacks import summary
 from outpost.worker.registry import AroundJob, Declarations, Handler, Registry
 from outpost.workflows.workflow import Workflow
 
 DOMAIN_SUFFIXES = (".yaml", ".yml")
+NAMING_MODULES = (
+    "such as `billing` for billing.py, or list them in OUTPOST_MODULES or as `modules` "
+    "under [tool.outpost] in pyproject.toml"
+)
+UNLISTED = "it is in no list named `schedules`, so no scheduler publishes it"
 
 
 @dataclass(frozen=True)
 class App:
+    """`unlisted` names the schedules that a module builds but leaves out of its `schedules`."""
+
     schedules: list[Schedule]
     registry: Registry
+    unlisted: tuple[str, ...] = ()
 
 
 def load(settings: Settings) -> App:
@@ -38,8 +46,9 @@ def load(settings: Settings) -> App:
     schedules: dict[str, tuple[Schedule, str]] = {}
     handlers: dict[str, tuple[Handler | Workflow, str]] = {}
     wrappers: dict[AroundJob, None] = {}
+    built: dict[str, None] = {}
     for path in settings.modules:
-        found = [*_read(path, settings)]
+        found = [*_read(path, settings, built)]
         if not any(each.schedules or each.handlers or each.wrappers for _, each in found):
             raise InvalidInput(
                 f'"{path}" declares nothing: it needs a list named `schedules`, a Workflow, '
@@ -50,7 +59,13 @@ def load(settings: Settings) -> App:
             _merge(handlers, declared.handlers, source, "handler")
             wrappers |= dict.fromkeys(declared.wrappers)
     registry = Registry((each for each, _ in handlers.values()), wrappers)
-    return App([each for each, _ in schedules.values()], registry)
+    unlisted = tuple(name for name in built if name not in schedules)
+    return App([each for each, _ in schedules.values()], registry, unlisted)
+
+
+def locate(path: str) -> Path:
+    """A file or folder, from the working directory or else from the project's root."""
+    return _root_for(Path(path)) / path
 
 
 def load_function(path: str, field: str) -> Callable[..., Any]:
@@ -75,22 +90,30 @@ def _merge(known: dict[str, Any], items: Sequence[Any], source: str, kind: str) 
             raise InvalidInput(f'{kind} "{item.name}" is declared {where}')
 
 
-def _read(path: str, settings: Settings) -> Iterator[tuple[str, Declarations]]:
+def _read(
+    path: str, settings: Settings, built: dict[str, None]
+) -> Iterator[tuple[str, Declarations]]:
+    """Adds to `built` the name of every schedule at a module's top level, listed or not."""
     if path.lower().endswith(DOMAIN_SUFFIXES):
         from outpost.domains import load_domain
 
-        yield path, load_domain(Path(path), settings.home)
+        yield path, load_domain(locate(path), settings.home)
     elif not isinstance(target := _resolve(path), ModuleType):
         items = [*target] if isinstance(target, list | tuple) else [target]
-        yield path, _sorted([each for each in items if isinstance(each, Schedule)], items)
+        yield path, _sorted([each for each in items if isinstance(each, Schedule)], _spread(items))
     else:
         for module in _with_submodules(target):
-            yield module.__name__, _sorted(_listed_schedules(module), [*vars(module).values()])
+            values = _spread([*vars(module).values()])
+            built.update({each.name: None for each in values if type(each) is Schedule})
+            yield module.__name__, _sorted(_listed_schedules(module), values)
+
+
+def _spread(values: list[Any]) -> list[Any]:
+    # By type(), since isinstance() would wake lazy objects such as Django's settings.
+    return values + [each for value in values if type(value) in (list, tuple) for each in value]
 
 
 def _sorted(schedules: list[Schedule], values: list[Any]) -> Declarations:
-    # By type(), since isinstance() would wake lazy objects such as Django's settings.
-    values += [each for value in values if type(value) in (list, tuple) for each in value]
     handlers = [each for each in values if issubclass(type(each), Handler | Workflow)]
     return Declarations(schedules, handlers, [each for each in values if type(each) is AroundJob])
 
@@ -143,8 +166,17 @@ def _resolve(path: str) -> object:
     return target
 
 
+def _root_for(*candidates: Path) -> Path:
+    """Settings are found from any folder of a project, so what they name must be too."""
+    pyproject = find_pyproject()
+    roots = [Path(), *([pyproject.parent] if pyproject else [])]
+    found = (root for root in roots if any((root / each).exists() for each in candidates))
+    return next(found, Path())
+
+
 def _import(name: str) -> ModuleType:
-    if (here := os.getcwd()) not in sys.path:
+    top = name.partition(".")[0]
+    if (here := os.path.abspath(_root_for(Path(top), Path(f"{top}.py")))) not in sys.path:
         sys.path.insert(0, here)
     try:
         return importlib.import_module(name)

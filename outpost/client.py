@@ -108,11 +108,28 @@ class Queue:
         return controls.trigger(self.store, name, declared, wait=seconds(wait, "wait", zero=True))
 
     def backfill(
-        self, schedule: Schedule | str, start: Moment, end: Moment, *, preview: bool = False
+        self,
+        schedule: Schedule | str,
+        start: Moment,
+        end: Moment,
+        *,
+        preview: bool = False,
+        include_forgotten: bool = False,
     ) -> Backfill:
-        """Publish the past slots from `start` to `end` that are neither done nor in flight."""
+        """Publish the past slots from `start` to `end` that are neither done nor in flight.
+
+        Slots whose entries a full history may have dropped need `include_forgotten`.
+        """
         name, declared = _named(schedule)
-        return backfill(self.store, name, start, end, declared, preview=preview)
+        return backfill(
+            self.store,
+            name,
+            start,
+            end,
+            declared,
+            preview=preview,
+            include_forgotten=include_forgotten,
+        )
 
     def history(
         self,

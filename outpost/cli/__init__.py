@@ -74,6 +74,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (OutpostError, TriggerError) as error:
             raise click.ClickException(str(error)) from None
+        except click.UsageError as error:
+            if error.message.startswith("Got unexpected extra argument"):
+                error.message += '. Put quotes around text with spaces, as in "0 9 * * *"'
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

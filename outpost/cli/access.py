@@ -10,6 +10,7 @@ import click
 
 from outpost.cli import options
 from outpost.model.errors import NotFound, OutpostError
+from outpost.model.names import suggestion
 from outpost.model.schedule import Schedule
 from outpost.model.settings import load_settings
 from outpost.operations.lookup import find_schedule
@@ -25,6 +26,13 @@ def opened(flags: dict[str, Any]) -> Iterator[Store]:
     settings = load_settings(**flags)
     if "home" not in settings.model_fields_set:
         refuse_embedded_in_kubernetes(settings)
+    starts_jobs = "modules" in flags and settings.modules
+    # A new, empty Redis would pass for the deployment that the user meant.
+    if not (settings.redis_url or settings.home.is_dir() or starts_jobs):
+        raise NotFound(
+            f"OUTPOST_REDIS_URL is not set, and there is no embedded Redis in {settings.home}. "
+            "Set it, go to your project's folder, or start one here with `outpost dev`"
+        )
     with closing(Store(settings)) as store:
         yield store
 
@@ -37,7 +45,18 @@ def declared(store: Store, name: str, flags: dict[str, Any]) -> list[Schedule]:
                 return []
     from outpost.cli import startup
 
-    return startup.prepare(flags)[1].schedules
+    schedules = startup.prepare(flags)[1].schedules
+    if name not in (names := [each.name for each in schedules]):
+        try:
+            find_schedule(store, name)
+        except NotFound:
+            if not names:
+                raise
+            hint = suggestion(name, names)
+            raise NotFound(
+                f'there is no schedule "{name}" in Redis or in the modules{hint}'
+            ) from None
+    return schedules
 
 
 def _complete_name(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:

@@ -31,6 +31,9 @@ _LISTED = 10
 @options.modules
 @click.option("--from", "start", required=True, metavar="WHEN", help="A date, a timestamp, or 7d.")
 @click.option("--to", "end", default="now", metavar="WHEN", help="Included. Default: now.")
+@click.option(
+    "--include-forgotten", is_flag=True, help="Also slots that a full history has no entry for."
+)
 @click.option("--dry-run", is_flag=True, help="Only preview.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask. Needed without a terminal.")
 @waiting
@@ -40,6 +43,7 @@ def backfill(
     name: str,
     start: str,
     end: str,
+    include_forgotten: bool,
     dry_run: bool,
     yes: bool,
     wait: bool,
@@ -55,7 +59,13 @@ def backfill(
     limit = patience(wait, timeout)
     refuse_local(name)
     with opened(flags) as store:
-        run = partial(operation.backfill, store, name, declared=declared(store, name, flags))
+        run = partial(
+            operation.backfill,
+            store,
+            name,
+            declared=declared(store, name, flags),
+            include_forgotten=include_forgotten,
+        )
         plan = run(start, end, preview=True)
         if not as_json:
             _preview(plan, load_zone(plan.time_zone))
@@ -81,8 +91,10 @@ def _preview(plan: Backfill, zone: tzinfo) -> None:
             "Range": f"{stamp(plan.start, zone)} to {stamp(plan.end, zone)}",
             "History": f"reaches back to {stamp(reach, zone)}" if reach else "holds no slot",
             "Left out": ", ".join(f"{count:,} {why}" for why, count in left_out.items() if count),
-            "Unrecorded": plan.unrecorded
-            and f"{counted(plan.unrecorded, 'slot')} not in the history, and may have run before",
+            "Forgotten": plan.forgotten
+            and f"{counted(plan.forgotten, 'slot')} may have run, before the history filled up. "
+            "Only --include-forgotten publishes them",
+            "Unrecorded": plan.unrecorded and f"{counted(plan.unrecorded, 'slot')} with no entry",
             "To publish": counted(len(plan.slots), "slot"),
         }
     )

@@ -12,6 +12,7 @@ from outpost.cli import options, terminal
 from outpost.cli.wording import counted, stamp
 from outpost.model.errors import InvalidInput, OutpostError
 from outpost.model.logs import configure_logging
+from outpost.model.names import DEFAULT_QUEUE
 from outpost.model.settings import Settings, load_settings
 from outpost.operations.checks import CheckReport, check_schedules
 from outpost.operations.findings import Finding
@@ -27,7 +28,7 @@ def check(strict: bool, as_json: bool, **flags: Any) -> None:
     settings = load_settings(**flags)
     configure_logging(settings.log_level, settings.log_format)
     if not settings.modules:
-        raise InvalidInput("name the modules to check, or set OUTPOST_MODULES")
+        raise InvalidInput(f"name the modules to check, {app.NAMING_MODULES}")
     report = _report(settings)
     if strict and report.findings:
         report = replace(report, ok=False)
@@ -48,19 +49,22 @@ def _report(settings: Settings) -> CheckReport:
             from outpost.domains import check_domain
 
             for path in files:
-                problems = check_domain(path, settings.home, loaded.registry.handlers)
+                problems = check_domain(app.locate(path), settings.home, loaded.registry.handlers)
                 findings += [Finding("error", "", each) for each in problems]
             loaded = app.load(settings.model_copy(update={"setup": None}))
     except OutpostError as error:
         return CheckReport(False, (), tuple(findings or [Finding("error", "", str(error))]))
     report = check_schedules(loaded.schedules, loaded.registry.handlers, datetime.now(UTC))
-    return CheckReport(report.ok and not findings, report.schedules, (*findings, *report.findings))
+    unlisted = [Finding("warning", name, app.UNLISTED) for name in loaded.unlisted]
+    found = (*findings, *report.findings, *unlisted)
+    return CheckReport(report.ok and not findings, report.schedules, found)
 
 
 def _print(report: CheckReport) -> None:
     for each in report.schedules:
         zone = load_zone(each.time_zone)
-        click.echo(f"{click.style(each.name, bold=True)} runs {terminal.line(each.handler)}")
+        runs = each.handler + f", on the queue {each.queue}" * (each.queue != DEFAULT_QUEUE)
+        click.echo(f"{click.style(each.name, bold=True)} runs {terminal.line(runs)}")
         click.echo(f"  {terminal.line(each.when)}")
         for slot in each.next_slots:
             click.secho(f"    {slot.astimezone(zone):%a} {stamp(slot, zone)}", dim=True)

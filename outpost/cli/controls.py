@@ -12,6 +12,8 @@ from outpost.cli.wording import print_entry
 from outpost.model.entry import Entry
 from outpost.model.instants import seconds
 from outpost.operations import controls, fleet
+from outpost.operations.doctor import how_to_serve
+from outpost.operations.lookup import job_meant
 from outpost.operations.startable import refuse_local
 from outpost.store.store import Store
 
@@ -75,9 +77,13 @@ def trigger(name: str, wait: bool, timeout: float | None, as_json: bool, **flags
 def retry(
     job: str, fresh: bool, wait: bool, timeout: float | None, as_json: bool, **flags: Any
 ) -> None:
-    """Queue the failed, partial or cancelled JOB again. A workflow continues where it stopped."""
+    """Queue the failed, partial or cancelled JOB again. A workflow continues where it stopped.
+
+    JOB is a job id, a run id, or a schedule's name for its latest job.
+    """
     limit = patience(wait, timeout)
     with opened(flags) as store:
+        job = job_meant(store, job).job_id or job
         entry = _follow(store, controls.retry(store, job, fresh=fresh), limit)
     if as_json:
         terminal.print_json(entry)
@@ -90,8 +96,12 @@ def retry(
 @options.as_json
 @options.redis
 def cancel(job: str, wait: bool, as_json: bool, **flags: Any) -> None:
-    """Cancel the queued or running JOB."""
+    """Cancel the queued or running JOB.
+
+    JOB is a job id, a run id, or a schedule's name for its latest job.
+    """
     with opened(flags) as store:
+        job = job_meant(store, job).job_id or job
         entry = controls.cancel(store, job)
         if wait:
             with terminal.progress("Waiting for its worker"):
@@ -112,7 +122,8 @@ def patience(wait: bool, timeout: float | None) -> float:
 def warn_of_idle_queues(store: Store) -> None:
     for queue in fleet.queues(store):
         if queue.depth and not queue.workers:
-            terminal.note(f'No worker is listening on the queue "{queue.name}".')
+            advice = how_to_serve(queue.name)
+            terminal.note(f'No worker is listening on the queue "{queue.name}". {advice}.')
 
 
 def _follow(store: Store, entry: Entry, limit: float) -> Entry:

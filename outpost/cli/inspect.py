@@ -13,7 +13,7 @@ from outpost.model.entry import Entry
 from outpost.model.errors import NotFound
 from outpost.model.values import MAX_RESULT
 from outpost.operations import runs
-from outpost.operations.lookup import find_job
+from outpost.operations.lookup import job_meant
 from outpost.operations.runs import RunDetail, TaskDetail
 from outpost.store.store import Store
 
@@ -28,13 +28,16 @@ _COLUMNS = [
 
 
 @click.command()
-@click.argument("run_id")
+@click.argument("given", metavar="ID")
 @options.as_json
 @options.redis
-def inspect(run_id: str, as_json: bool, **flags: Any) -> None:
-    """Show the run RUN_ID task by task. A job id shows that job, and its run if it has one."""
+def inspect(given: str, as_json: bool, **flags: Any) -> None:
+    """Show a job, task by task if it runs a workflow.
+
+    ID is a job id, a run id, or a schedule's name for its latest job.
+    """
     with opened(flags) as store:
-        found = _find(store, run_id, MAX_RESULT if as_json else runs.MAX_RESULT_SHOWN)
+        found = _find(store, given, MAX_RESULT if as_json else runs.MAX_RESULT_SHOWN)
     if as_json:
         terminal.print_json(found)
     elif isinstance(found, Entry):
@@ -46,18 +49,12 @@ def inspect(run_id: str, as_json: bool, **flags: Any) -> None:
 def _find(store: Store, given: str, max_result: int) -> RunDetail | Entry:
     with suppress(NotFound):
         return runs.inspect(store, given, max_result=max_result)
-    # A plain function has no run, and its default run id is its job id less the prefix.
-    for job_id in (given, f"schedule:{given}"):
-        with suppress(NotFound):
-            entry = find_job(store, job_id)
-            with suppress(NotFound):
-                run = runs.inspect(store, entry.run_id or job_id, max_result=max_result)
-                if run.job_id == job_id:
-                    return run
-            return entry
-    raise NotFound(
-        f'there is no run or job "{given}", or it has expired. `outpost log NAME --ids` lists jobs'
-    )
+    entry = job_meant(store, given)
+    with suppress(NotFound):
+        run = runs.inspect(store, entry.run_id or given, max_result=max_result)
+        if run.job_id == entry.job_id:
+            return run
+    return entry
 
 
 def _print_run(run: RunDetail) -> None:

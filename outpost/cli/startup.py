@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import structlog
+
 from outpost import app
 from outpost.model.errors import InvalidInput
 from outpost.model.failure import ErrorHook
@@ -22,12 +24,15 @@ _FIRST_CONTACT = 5.0
 def prepare(flags: dict[str, Any]) -> tuple[Settings, app.App]:
     settings = load_settings(**flags)
     configure_logging(settings.log_level, settings.log_format)
-    return settings, app.load(settings)
+    loaded = app.load(settings)
+    for name in loaded.unlisted:
+        structlog.get_logger().warning("schedule_not_listed", schedule=name, reason=app.UNLISTED)
+    return settings, loaded
 
 
 def require_handlers(settings: Settings, loaded: app.App) -> None:
     if not settings.modules:
-        raise InvalidInput("name the modules that hold the handlers, or set OUTPOST_MODULES")
+        raise InvalidInput(f"name the modules that hold the handlers, {app.NAMING_MODULES}")
     if not loaded.registry.handlers:
         raise InvalidInput(f"no handler or workflow is declared in {', '.join(settings.modules)}")
 

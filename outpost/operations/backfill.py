@@ -14,7 +14,7 @@ from outpost.operations.detail import next_slots
 from outpost.operations.history import MAX_IN_FLIGHT
 from outpost.operations.queries import Moment, read_moment
 from outpost.operations.startable import Startable, startable
-from outpost.store import history
+from outpost.store import history, survey
 from outpost.store.publishing import Verdict, batches, publish
 from outpost.store.store import Store
 
@@ -26,8 +26,9 @@ _TICK = timedelta(microseconds=1)
 class Backfill:
     """`slots` are those to publish, or with `preview` off those that were published.
 
-    `done` and `in_flight` count the slots left out. `unrecorded` counts those of `slots` that the
-    history, which goes back to `history_from`, says nothing about: they may have run before.
+    `done` and `in_flight` count slots left out. So does `forgotten`: those of which the history,
+    which goes back to `history_from`, may have dropped the entry. `unrecorded` counts those of
+    `slots` that have no entry.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Backfill:
     slots: tuple[datetime, ...]
     done: int
     in_flight: int
+    forgotten: int
     unrecorded: int
     history_from: datetime | None
     limit: int = MAX_BACKFILL
@@ -52,11 +54,12 @@ def backfill(
     *,
     domain: str | None = None,
     preview: bool = False,
+    include_forgotten: bool = False,
     progress: Callable[[int], object] = lambda slots: None,
 ) -> Backfill:
     """Both ends are included, a date covers its whole local day, and the future is left out."""
     source = startable(store, name, declared, domain)
-    plan = _plan(source, start, end)
+    plan = _plan(source, start, end, include_forgotten)
     # All are built first, so that a failing `input` leaves nothing half done.
     offers = [source.offer(to_ms(slot), origin="backfill") for slot in plan.slots]
     if preview:
@@ -75,7 +78,7 @@ def backfill(
     return replace(plan, preview=False, slots=tuple(published), in_flight=busy)
 
 
-def _plan(source: Startable, start: Moment, end: Moment) -> Backfill:
+def _plan(source: Startable, start: Moment, end: Moment, include_forgotten: bool) -> Backfill:
     store, schedule = source.store, source.schedule
     first, last = _range(schedule, start, end, from_ms(store.time()))
     count = schedule.slots.count(first - _TICK, last)
@@ -85,7 +88,8 @@ def _plan(source: Startable, start: Moment, end: Moment) -> Backfill:
             "Split it into shorter ranges"
         )
     slots = next_slots(schedule.slots, first - _TICK, count)
-    kept = [e for e in history.entries(store, schedule.name, MAX_IN_FLIGHT) if e.origin != "manual"]
+    entries = history.entries(store, schedule.name, MAX_IN_FLIGHT)
+    kept = [entry for entry in entries if entry.origin != "manual"]
     # A job can outlast its line in the history.
     jobs = history.jobs(store, [slot_job_id(schedule.name, to_ms(slot)) for slot in slots])
     recorded, done, flying = set(), set(), set()
@@ -96,19 +100,34 @@ def _plan(source: Startable, start: Moment, end: Moment) -> Backfill:
             flying.update(covered)
         elif _is_done(entry):
             done.update(covered)
-    wanted = tuple(slot for slot in slots if slot not in done and slot not in flying)
+    unrecorded = {*slots} - recorded
+    # Those in flight count, since a retry takes its entry out of a history that was full.
+    is_full = len(entries) >= schedule.keep and _ever_ended(source) >= schedule.keep
+    forgotten = _reached(source, unrecorded) if is_full and not include_forgotten else set()
+    left_out = done | flying | forgotten
     return Backfill(
         name=schedule.name,
         time_zone=schedule.when.time_zone,
         start=first,
         end=last,
         preview=True,
-        slots=wanted,
+        slots=tuple(slot for slot in slots if slot not in left_out),
         done=len(done - flying),
         in_flight=len(flying),
-        unrecorded=len(slots) - len(recorded),
+        forgotten=len(forgotten),
+        unrecorded=len(unrecorded - forgotten),
         history_from=min((entry.slot for entry in kept), default=None),
     )
+
+
+def _ever_ended(source: Startable) -> int:
+    return sum(survey.totals(source.store, source.schedule.name).values())
+
+
+def _reached(source: Startable, slots: set[datetime]) -> set[datetime]:
+    """Less those that the schedulers have yet to come to, which cannot have run."""
+    [settled] = survey.settled(source.store, [source.schedule.name])
+    return {slot for slot in slots if settled < 0 or to_ms(slot) <= settled}
 
 
 def _range(

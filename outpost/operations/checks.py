@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
+from importlib import import_module
 
 from outpost.model.definition import code_only_fields
 from outpost.model.instants import iso, to_ms
 from outpost.model.names import check_text, suggestion
+from outpost.model.rq_call import RqCall
 from outpost.model.schedule import Schedule
 from outpost.model.tracebacks import summary
 from outpost.model.values import MAX_INPUT, canonical, encode
@@ -32,6 +34,7 @@ class Checked:
     when: str
     time_zone: str
     handler: str
+    queue: str
     next_slots: tuple[datetime, ...]
 
 
@@ -53,11 +56,13 @@ def check_schedules(
     if any({"run_id", "input"} & {*code_only_fields(each)} for each in schedules):
         # Into the next second, to catch a function that reads the clock only that finely.
         time.sleep(1 - time.time() % 1)
+    ours = {each.queue for each in schedules if isinstance(each.handler, str)}
     checked, findings = [], []
     for schedule in schedules:
         name, slots, handler = schedule.name, upcoming(schedule.slots), schedule.handler
         problems = (
             *_check_handler(schedule, handlers),
+            *_check_rq_call(schedule, ours),
             *_check_functions(schedule, slots, first.get(name)),
             *_check_slots(schedule, slots, now),
             *_check_alerts(schedule),
@@ -65,15 +70,34 @@ def check_schedules(
         findings += [Finding(level, name, message) for level, message in problems]
         runs = handler if isinstance(handler, str) else handler.function
         when, zone = schedule.slots.describe(), schedule.when.time_zone
-        checked.append(Checked(name, when, zone, runs, tuple(slots[:_SHOWN])))
+        checked.append(Checked(name, when, zone, runs, schedule.queue, tuple(slots[:_SHOWN])))
     ok = all(each.level != "error" for each in findings)
     return CheckReport(ok, tuple(checked), tuple(findings))
 
 
 def _check_handler(schedule: Schedule, handlers: Collection[str]) -> _Problems:
     if isinstance(name := schedule.handler, str) and name not in handlers:
-        hint = suggestion(name, handlers) or ". Name the module that declares it, too"
+        hint = suggestion(name, handlers) or (
+            ". Put @handler above its function, and name the module that declares it, too"
+        )
         yield "error", f'there is no handler "{name}"{hint}'
+
+
+def _check_rq_call(schedule: Schedule, handlers_queues: Collection[str]) -> _Problems:
+    if not isinstance(call := schedule.handler, RqCall):
+        return
+    if schedule.queue in handlers_queues:
+        yield "error", (
+            f'its RqCall shares the queue "{schedule.queue}" with handlers, and no worker runs '
+            "both. Give it another queue="
+        )
+    path, _, name = call.function.rpartition(".")
+    try:
+        module = import_module(path)
+    except (Exception, SystemExit):  # only the workers need to have it
+        return
+    if not hasattr(module, name):
+        yield "warning", f'"{path}" has no function "{name}" here{suggestion(name, dir(module))}'
 
 
 def _check_functions(

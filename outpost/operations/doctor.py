@@ -8,6 +8,7 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from outpost.model.errors import RedisUnavailable
+from outpost.model.names import DEFAULT_QUEUE
 from outpost.operations import fleet
 from outpost.operations.findings import Finding
 from outpost.operations.fleet import QueueInfo, Replica, WorkerInfo
@@ -18,6 +19,7 @@ from outpost.store.store import Store
 _SKEW_LIMIT = 1.0
 _FULL_AT = 0.8
 _SLOW_QUEUE = 300
+_RQ_SCHEDULER_JOBS = "rq:scheduler:scheduled_jobs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +40,19 @@ def diagnose(store: Store) -> Diagnosis:
         findings.append(_clock(store))
         replicas, workers, queues = fleet.replicas(store), fleet.workers(store), fleet.queues(store)
         findings += _schedules(store, replicas)
+        findings += _predecessor(store)
         findings += _workers(workers, queues)
     except RedisUnavailable as error:
         return Diagnosis(False, (*findings, Finding("error", "Redis", str(error))))
     ok = all(each.level != "error" for each in findings)
     return Diagnosis(ok, tuple(findings), tuple(replicas), tuple(workers), tuple(queues))
+
+
+def how_to_serve(queue: str) -> str:
+    """An outpost worker would fail the jobs of an `RqCall`, so the advice names both kinds."""
+    if queue == DEFAULT_QUEUE:
+        return "Start `outpost worker`"
+    return f"Start `outpost worker --queue {queue}`, or for an RqCall `rq worker {queue}`"
 
 
 def _server(store: Store) -> Iterator[Finding]:
@@ -113,6 +123,15 @@ def _schedules(store: Store, replicas: list[Replica]) -> Iterator[Finding]:
         yield Finding("warning", "Alerts", text)
 
 
+def _predecessor(store: Store) -> Iterator[Finding]:
+    if held := store.call("ZCARD", _RQ_SCHEDULER_JOBS):
+        text = (
+            f"it still holds {held:,} of its own jobs here. While it runs, those that were moved "
+            "run twice; once it stops, the others never run. Move each, and cancel it there"
+        )
+        yield Finding("warning", "rq-scheduler", text)
+
+
 def _workers(workers: list[WorkerInfo], queues: list[QueueInfo]) -> Iterator[Finding]:
     if workers:
         busy, seats = sum(w.running for w in workers), sum(w.concurrency for w in workers)
@@ -125,7 +144,7 @@ def _workers(workers: list[WorkerInfo], queues: list[QueueInfo]) -> Iterator[Fin
         subject = f"Queue {queue.name}"
         text = f"{queue.depth:,} waiting, {queue.running:,} running, {queue.delayed:,} delayed"
         if not queue.workers and (queue.depth or queue.delayed):
-            text += f", and no worker. Start one with --queue {queue.name}"
+            text += f", and no worker. {how_to_serve(queue.name)}"
             yield Finding("error" if queue.depth else "warning", subject, text)
         elif (age := queue.oldest_seconds or 0) > _SLOW_QUEUE:
             yield Finding("warning", subject, f"{text}; the oldest for {age:,.0f} s. Add workers")

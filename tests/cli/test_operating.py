@@ -120,6 +120,27 @@ def test_inspect_takes_a_run_id_or_a_job_id(box):
     assert data("inspect", plain.run_id)["jobId"] == plain.job_id
 
 
+def test_a_schedules_name_or_a_run_id_stands_for_its_last_job(box):
+    latest, earlier = box.queue.history("flow")[:2]
+
+    assert data("inspect", "flow") == data("inspect", latest.job_id)
+    assert cli("retry", "flow").stdout.strip() == latest.job_id
+    assert cli("retry", earlier.run_id).stdout.strip() == earlier.job_id
+    assert data("cancel", "flow")["jobId"] == latest.job_id
+
+
+def test_unquoted_cron_text_is_explained():
+    assert "Put quotes around" in cli("next", "0", "2", "*", "*", "*", code=2).stderr
+
+
+def test_doctor_notices_what_rq_scheduler_still_holds(box):
+    box.queue.store.call("ZADD", "rq:scheduler:scheduled_jobs", 1, "left-behind")
+
+    found = CliRunner().invoke(main, ["doctor"]).stdout
+
+    assert "rq-scheduler" in found and "holds 1 of its own" in found
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -132,7 +153,9 @@ def test_inspect_takes_a_run_id_or_a_job_id(box):
         (["log", "fine", "--since", "soon"], "not a date"),
         (["retry", "nope"], "no job"),
         (["cancel", "nope"], "no job"),
-        (["inspect", "nope"], "no run or job"),
+        (["inspect", "nope"], "no job, run or schedule"),
+        (["retry", "flwo"], 'Did you mean "flow"'),
+        (["retry", "fine"], "succeeded"),
         (["backfill", "fine", "--from", "1d", "--to", "2d"], "is before"),
         (["backfill", "fine", "--from", "999d", "--yes"], "at most 1,000"),
     ],
@@ -183,6 +206,8 @@ def test_trigger_retry_and_cancel_against_a_real_worker(project, queue):
     good = project.run("trigger", "coded", "work", "--wait", "--json")
     assert (good.returncode, json.loads(good.stdout)["entry"]["result"]) == (0, 0.25)
     assert "name the module" in project.run("trigger", "coded").stderr
+
+    assert 'Did you mean "slow"' in project.run("trigger", "slwo", "work").stderr
 
     bad = project.run("trigger", "bad", "--wait", OUTPOST_MODULES="work")
     assert bad.returncode == 1 and "ZeroDivisionError" in bad.stdout

@@ -26,6 +26,9 @@ def test_check_finds_every_kind_of_mistake_at_once(project):
         schedules = [
             Schedule("fine", DAILY, "report", lambda slot: str(slot), alerts="json://127.0.0.1"),
             Schedule("plain", DAILY, RqCall("a.b")),
+            Schedule("no-function", DAILY, RqCall("shutil.disk_useage")),
+            Schedule("mixed", DAILY, RqCall("a.b"), queue="mail"),
+            Schedule("mails", DAILY, "report", queue="mail"),
             Schedule("shifts", Cron("30 2 * * *", PARIS, skipped_time="shift"), "report"),
             Schedule("typo", DAILY, "reprot"),
             Schedule("random", DAILY, "report", run_id=lambda slot: uuid.uuid4().hex),
@@ -36,6 +39,7 @@ def test_check_finds_every_kind_of_mistake_at_once(project):
             Schedule("repeats", DAILY, "report", run_id=lambda slot: f"{slot:%Y-%m}"),
             Schedule("dst", Cron("30 2 * * *", time_zone=PARIS), "report"),
         ]
+        stray = Schedule("stray", DAILY, "report")
         """,
     )
 
@@ -44,6 +48,9 @@ def test_check_finds_every_kind_of_mistake_at_once(project):
     found = {e["subject"]: (e["level"], e["message"]) for e in json.loads(done.stdout)["findings"]}
     expected = {
         "typo": ("error", 'Did you mean "report"'),
+        "no-function": ("warning", 'Did you mean "disk_usage"'),
+        "mixed": ("error", "no worker runs both"),
+        "stray": ("warning", "no list named `schedules`"),
         "random": ("error", "run_id gave two answers"),
         "clock": ("error", "input gave two answers"),
         "raises": ("error", "AttributeError"),
@@ -80,6 +87,26 @@ def test_check_reads_domain_files(project):
 
     assert good.returncode == 0 and "0 errors" in good.stdout, good.stdout + good.stderr
     assert bad.returncode == 1 and "bad.yaml:" in bad.stdout
+
+
+@pytest.mark.parametrize("command", ["doctor", "list", "disable nightly", "trigger nightly"])
+def test_a_command_in_the_wrong_folder_does_not_make_up_an_empty_redis(project, command):
+    done = project.run(*command.split())
+
+    assert done.returncode == 1 and "OUTPOST_REDIS_URL is not set" in done.stderr
+    assert not (project.folder / ".outpost").exists()
+
+
+def test_a_projects_modules_are_found_from_any_of_its_folders(project):
+    project.write("pyproject.toml", '[tool.outpost]\nmodules = ["work", "fleet.yaml"]')
+    project.write("work.py", "from outpost import handler\nh = handler('h')(print)")
+    project.write("fleet.yaml", (REPOSITORY / "schedules/fleet/fleet.yaml").read_text())
+    (inside := project.folder / "docs").mkdir()
+
+    command = [sys.executable, "-m", "outpost", "check"]
+    done = subprocess.run(command, cwd=inside, capture_output=True, text=True)
+
+    assert done.returncode == 0 and "fleet._outbox" in done.stdout, done.stdout + done.stderr
 
 
 def test_init_writes_a_project_that_checks_passes_its_test_and_runs(project):

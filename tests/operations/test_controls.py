@@ -111,6 +111,20 @@ def test_a_backfill_knows_of_jobs_that_have_left_the_history(box):
     assert box.queue.backfill("a", START, "now").done == 3
 
 
+def test_a_backfill_does_not_repeat_slots_that_a_full_history_has_dropped(box, db):
+    box.add(works, hourly("a", keep=2))
+    box.advance(hours=4)  # 10 to 13 succeed
+    for key in db.call("KEYS", "*schedule:a:*"):  # as when the jobs expire
+        db.call("DEL", key)
+    box.clock.set(box.clock() + timedelta(hours=1))  # no scheduler comes to 14
+
+    plan = box.queue.backfill("a", START, "now", preview=True)
+    told = box.queue.backfill("a", START, "now", include_forgotten=True)
+
+    assert ([slot.hour for slot in plan.slots], plan.done, plan.forgotten) == ([14], 2, 2)
+    assert ([slot.hour for slot in told.slots], told.unrecorded) == ([10, 11, 14], 3)
+
+
 @pytest.mark.parametrize(
     ("start", "end", "message"),
     [
