@@ -12,12 +12,13 @@ from outpost.operations.json_form import dumps
 
 _GAP = "  "
 _NARROWEST = 16
+_WIDEST = 80  # Padding every row to one huge cell would make the output quadratic.
 _COLOURS = {
-    "green": "success finished ok active",
+    "green": "success finished ok active scheduled",
     "red": "failed failing overdue unreadable error",
-    "yellow": "partial missed warning waiting unfinished",
-    "cyan": "running queued",
-    "bright_black": "skipped cancelled disabled retired ended pending",
+    "yellow": "partial missed warning waiting unfinished claimed",
+    "cyan": "running queued due",
+    "bright_black": "skipped cancelled disabled retired ended pending completed",
 }
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
 
@@ -76,8 +77,13 @@ def print_fields(fields: dict[str, object]) -> None:
 def print_table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> None:
     """A pipe gets every column whole. Not rich's table, which takes seconds for 10,000 rows."""
     cells = [[*map(line, each)] for each in zip([c.title for c in columns], *rows, strict=True)]
-    widths = {n: max(map(_width, each)) for n, each in enumerate(cells) if any(each[1:])}
-    if on_terminal := sys.stdout.isatty():
+    on_terminal = sys.stdout.isatty()
+    widths = {
+        place: _column_width(each, on_terminal and columns[place].elastic)
+        for place, each in enumerate(cells)
+        if any(each[1:])
+    }
+    if on_terminal:
         _fit(columns, widths, shutil.get_terminal_size().columns)
     laid_out = []
     for place, width in widths.items():
@@ -107,6 +113,11 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], o
         yield lambda steps: bar.advance(task, steps)
 
 
+def _column_width(cells: Sequence[str], may_be_cut: bool) -> int:
+    """A cell that is too wide to pad the others to, and is not cut short, overflows."""
+    return max(width for width in map(_width, cells) if may_be_cut or width <= _WIDEST)
+
+
 def _fit(columns: Sequence[Column], widths: dict[int, int], room: int) -> None:
     def excess(squeezed: bool) -> int:
         used = (
@@ -125,13 +136,13 @@ def _fit(columns: Sequence[Column], widths: dict[int, int], room: int) -> None:
         widths[widest] = max(widths[widest] - max(over // 4, 1), _NARROWEST)
 
 
-def _cell(column: Column, text: str, width: int, coloured: bool) -> str:
-    if _width(text) > width:
+def _cell(column: Column, text: str, width: int, on_terminal: bool) -> str:
+    if on_terminal and column.elastic and _width(text) > width:
         from rich.cells import set_cell_size
 
         text = set_cell_size(text, width - 1) + "…"
     padding = " " * (width - _width(text))
-    if coloured and column.paint and text != column.title:
+    if on_terminal and column.paint and text != column.title:
         text = column.paint(text)
     return padding + text if column.right else text + padding
 
