@@ -4,7 +4,6 @@ It holds one end of a socket pair. When the child exits, or the worker's end clo
 reason, it kills every descendant and writes back how the child ended.
 """
 
-import ctypes
 import os
 import select
 import signal
@@ -15,10 +14,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
-import psutil
 import structlog
 
-_SET_DEATH_SIGNAL, _ADOPT_ORPHANS = 1, 36  # Linux prctl options
+from outpost.worker.descendants import (
+    Reaper,
+    adopt_orphans,
+    descendants,
+    die_with_parent,
+    signal_each,
+)
 
 log = structlog.get_logger()
 
@@ -46,7 +50,7 @@ def _guard(lifeline: socket.socket, body: Callable[[], int]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _ignore)
     os.setsid()
-    _prctl(_ADOPT_ORPHANS, 1)
+    adopt_orphans()
     child = os.fork()
     if child == 0:
         lifeline.close()
@@ -56,22 +60,20 @@ def _guard(lifeline: socket.socket, body: Callable[[], int]) -> NoReturn:
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, _ignore)
-    ended: dict[int, int] = {}
-    while _reap(ended, child) and child not in ended:
+    reaper = Reaper(child)
+    while reaper.reap() and reaper.exit_code is None:
         if lifeline in select.select([lifeline, signalled], [], [])[0]:
             break
         signalled.recv(4096)
 
     with suppress(OSError):
-        if child in ended:
+        if reaper.exit_code is not None:
             os.killpg(child, signal.SIGKILL)
-    while _reap(ended, child):
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
+    while reaper.reap():
+        signal_each(descendants(), signal.SIGKILL)
         time.sleep(0.002)
     with suppress(OSError):
-        lifeline.sendall(b"%d" % os.waitstatus_to_exitcode(ended[child]))
+        lifeline.sendall(str(reaper.exit_code).encode())
     os._exit(0)
 
 
@@ -79,7 +81,7 @@ def _be_child(body: Callable[[], int]) -> NoReturn:
     code = 1
     try:
         os.setpgid(0, 0)
-        _prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)
+        die_with_parent()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         code = body()
     except BaseException:
@@ -87,23 +89,6 @@ def _be_child(body: Callable[[], int]) -> NoReturn:
     finally:
         _flush()
         os._exit(code)
-
-
-def _reap(ended: dict[int, int], child: int) -> bool:
-    """Collect the dead, noting the child's status. Returns whether any descendant is left."""
-    try:
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
-            if found[0] == child:
-                ended[child] = found[1]
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _prctl(option: int, value: int) -> None:
-    # Elsewhere, a descendant that has left both its parent and its process group escapes.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
 def _ignore(number: int, frame: object) -> None:
