@@ -11,9 +11,9 @@ from outpost.scheduler.plan import NEVER, next_slot
 from outpost.store.definitions import Held
 from outpost.triggers import Trigger
 
-# How long a slot may lack an outcome. Local jobs wait for a tick, which comes once a minute.
+# How long a slot may lack an outcome. Local jobs wait for a tick, which may come only hourly.
 OVERDUE_AFTER_MS = 10_000
-LOCAL_OVERDUE_AFTER_MS = 150_000
+LOCAL_OVERDUE_AFTER_MS = 65 * 60_000
 
 _decode = json.JSONDecoder().raw_decode
 
