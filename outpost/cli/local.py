@@ -1,21 +1,18 @@
 """`outpost local`: scripts and Codex prompts on this machine."""
 
-from __future__ import annotations
-
-import json
 import signal
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from outpost.cli import local_views as views
 from outpost.cli.options import as_json
+from outpost.cli.terminal import block, line, note, print_json
+from outpost.local import LocalJobs
 from outpost.model.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from outpost.local import LocalJobs, RunResult
 
 Command = Callable[..., None]
 
@@ -40,8 +37,6 @@ def _in_store(command: Command) -> Command:
     @as_json
     @wraps(command)
     def opened(store_dir: str | None, **options: Any) -> None:
-        from outpost.local import LocalJobs
-
         command(LocalJobs(store_dir), **options)
 
     return opened
@@ -68,17 +63,21 @@ def create(jobs: LocalJobs, as_json: bool, slot: tuple[str, ...], **fields: Any)
     if len(slots) < len(slot) or not all("=" in each for each in slot):
         raise InvalidInput("write each --slot once, as NAME=VALUE, such as --slot time=08:30")
     job = jobs.create(slots=slots, **fields)
-    _print(job.to_json() if as_json else job.id)
+    if as_json:
+        print_json(job.to_json())
+    else:
+        click.echo(job.id)
 
 
 @local.command("list")
 @_in_store
 def list_jobs(jobs: LocalJobs, as_json: bool) -> None:
     """List the jobs, with their next run and last outcome."""
-    from outpost.local.views import job_table
-
-    statuses = jobs.list(on_unreadable=lambda error: _print(f"Warning: {error}", err=True))
-    _print([status.to_json() for status in statuses] if as_json else job_table(statuses))
+    statuses = jobs.list(on_unreadable=lambda error: note(f"Warning: {error}"))
+    if as_json:
+        print_json([status.to_json() for status in statuses])
+    else:
+        views.print_jobs(statuses)
 
 
 @local.command()
@@ -86,10 +85,11 @@ def list_jobs(jobs: LocalJobs, as_json: bool) -> None:
 @_in_store
 def show(jobs: LocalJobs, as_json: bool, job: str) -> None:
     """Show a job, its claim and its recent runs."""
-    from outpost.local.views import job_details
-
     status = jobs.show(job)
-    _print(status.to_json() if as_json else job_details(status))
+    if as_json:
+        print_json(status.to_json())
+    else:
+        views.print_job(status)
 
 
 @local.command()
@@ -98,8 +98,10 @@ def show(jobs: LocalJobs, as_json: bool, job: str) -> None:
 def output(jobs: LocalJobs, as_json: bool, job: str) -> None:
     """Print the output.md of the job's latest run."""
     text = jobs.output(job)
-    if as_json or sys.stdout.isatty():
-        _print({"job": job, "output": text} if as_json else text.replace("\r\n", "\n").rstrip("\n"))
+    if as_json:
+        print_json({"job": job, "output": text})
+    elif sys.stdout.isatty():
+        click.echo(block(text, indent=""))
     else:
         click.echo(text.encode(), nl=False)
 
@@ -113,18 +115,18 @@ def output(jobs: LocalJobs, as_json: bool, job: str) -> None:
 def tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
     """Run each job that is due. Exits with 1 if one failed."""
     _interrupt_on_sigterm()
-    on_result = None if as_json else _print_result
+    on_result = None if as_json else views.print_result
     result = jobs.tick(on_start=_silence_the_engine, on_result=on_result, **options)
     if as_json:
-        _print(result.to_json())
+        print_json(result.to_json())
     else:
         for path in result.pending_output_deletes:
-            _print(f"Warning: {path} could not be deleted, and will be tried again", err=True)
+            note(f"Warning: {path} could not be deleted, and will be tried again")
         # Under cron, a tick with nothing to do leaves no line in the log.
         if not result.results and (sys.stdout.isatty() or not result.executed):
-            _print("Nothing is due.")
+            click.echo("Nothing is due.")
         elif not result.executed:
-            _print("This was a dry run: add --execute to run jobs.")
+            click.echo("This was a dry run: add --execute to run jobs.")
     sys.exit(int(result.failed))
 
 
@@ -139,11 +141,11 @@ def run(jobs: LocalJobs, as_json: bool, job: str, execute: bool, allow_codex: bo
     _silence_the_engine()
     result = jobs.run(job, execute=execute, allow_codex=allow_codex)
     if as_json:
-        _print(result.to_json() | {"dryRun": not execute})
+        print_json(result.to_json() | {"dryRun": not execute})
     else:
-        _print_result(result)
+        views.print_result(result)
         if not execute:
-            _print("This was a dry run: add --execute to run the job.")
+            click.echo("This was a dry run: add --execute to run the job.")
     sys.exit(int(result.failed))
 
 
@@ -154,7 +156,10 @@ def run(jobs: LocalJobs, as_json: bool, job: str, execute: bool, allow_codex: bo
 def remove(jobs: LocalJobs, as_json: bool, job: str, delete_outputs: bool) -> None:
     """Remove a job and its history."""
     name = jobs.remove(job, delete_outputs=delete_outputs)
-    _print({"name": name, "removed": True} if as_json else f"Removed {name}.")
+    if as_json:
+        print_json({"name": name, "removed": True})
+    else:
+        click.echo(line(f"Removed {name}."))
 
 
 @local.command()
@@ -164,21 +169,22 @@ def release(jobs: LocalJobs, as_json: bool, job: str) -> None:
     """Clear a claim whose owner is gone or cannot be verified."""
     claim = jobs.release(job)
     if as_json:
-        _print({"job": job, "released": claim is not None, "claim": claim and claim.to_json()})
+        print_json({"job": job, "released": claim is not None, "claim": claim and claim.to_json()})
     elif claim:
-        _print(f"Released {job}. Its run is recorded as failed.")
+        click.echo(line(f"Released {job}. Its run is recorded as failed."))
     else:
-        _print(f"{job} has no claim.")
+        click.echo(line(f"{job} has no claim."))
 
 
 @local.command()
 @_in_store
 def blueprints(jobs: LocalJobs, as_json: bool) -> None:
     """List the ready-made jobs and their slots."""
-    from outpost.local.views import blueprint_list
-
     found = jobs.blueprints()
-    _print([each.to_json() for each in found] if as_json else blueprint_list(found))
+    if as_json:
+        print_json([each.to_json() for each in found])
+    else:
+        views.print_blueprints(found)
 
 
 @local.command("install-tick")
@@ -192,10 +198,11 @@ def blueprints(jobs: LocalJobs, as_json: bool) -> None:
 @_in_store
 def install_tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
     """Have cron, or launchd on macOS, start the tick."""
-    from outpost.local.views import installation_report
-
     done = jobs.install_tick(**options)
-    _print(done.to_json() if as_json else installation_report(done, options["execute"]))
+    if as_json:
+        print_json(done.to_json())
+    else:
+        views.print_installation(done, options["execute"])
 
 
 def _silence_the_engine(*_: object) -> None:
@@ -211,15 +218,3 @@ def _interrupt_on_sigterm() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-
-
-def _print_result(result: RunResult) -> None:
-    from outpost.local.views import result_line
-
-    _print(result_line(result))
-
-
-def _print(value: object, err: bool = False) -> None:
-    from outpost.local.views import printable
-
-    click.echo(printable(value) if isinstance(value, str) else json.dumps(value, indent=2), err=err)

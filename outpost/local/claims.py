@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from outpost.local.catalog import despite_a_restart
 from outpost.local.directory import StoreDirectory
-from outpost.local.execution import record_abandoned
+from outpost.local.execution import end_abandoned
 from outpost.local.owners import OwnerState, identity, owner_state
 from outpost.local.stored import StoredJob
 from outpost.model.entry import Origin
@@ -75,7 +75,7 @@ def abandon(
         return None
     if job_id:
         with suppress(OSError):
-            record_abandoned(directory, job_id, leases.job_id_of(claim.lease), reason)
+            end_abandoned(directory, job_id, leases.job_id_of(claim.lease), reason)
     return reason
 
 

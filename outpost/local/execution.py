@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from outpost.local.capture import clip
+from outpost.local.capture import RETAINED, clip
 from outpost.local.codex import codex_command, with_script_output
 from outpost.local.confinement import filtered_environment
 from outpost.local.directory import StoreDirectory
 from outpost.local.job import LocalJob
+from outpost.local.leftovers import kill_leftovers
 from outpost.local.outputs import Outputs, read_meta, write_meta, write_text
 from outpost.local.process import Exit, run_command
-from outpost.local.redaction import redact
-from outpost.model.errors import OutpostError
+from outpost.local.redaction import reason_for
 
 # Codex writes its answer here, so that output.md never holds it unredacted.
 _SCRATCH = "codex"
@@ -42,20 +42,23 @@ def execute(
     try:
         ending = _run_steps(job, directory, folder, meta)
     except Exception as error:
-        known = isinstance(error, OutpostError)
-        ending = Ending("failed", redact(str(error) if known else repr(error)))
+        ending = Ending("failed", reason_for(error))
     finally:
         outputs.prune(job.id)
         _record(folder, meta, ending)
     return ending, folder
 
 
-def record_abandoned(directory: StoreDirectory, job_id: str, claimed_id: str, reason: str) -> None:
-    """Close the folder of a run whose owner will never do so. The next run may have begun."""
-    for folder in Outputs(directory).runs(job_id)[-2:]:
+def end_abandoned(
+    directory: StoreDirectory, job_id: str, claimed_id: str, reason: str | None = None
+) -> None:
+    """Kill what is left of a run that has lost its owner. With a reason, record it as failed."""
+    for folder in Outputs(directory).runs(job_id)[-2:]:  # The next run may have begun.
         meta = read_meta(folder)
         if (meta.get("jobId"), meta.get("status")) == (claimed_id, "running"):
-            _record(folder, meta, Ending("failed", reason))
+            kill_leftovers(folder)
+            if reason:
+                _record(folder, meta, Ending("failed", reason))
 
 
 def _record(folder: Path, meta: Mapping[str, object], ending: Ending) -> None:
@@ -63,7 +66,7 @@ def _record(folder: Path, meta: Mapping[str, object], ending: Ending) -> None:
     text = ending.output
     if ending.status != "success":
         text = f"# {ending.status.capitalize()}\n\n{ending.reason}\n\n{text}".rstrip() + "\n"
-    write_text(folder, "output.md", clip(text, 1_000_000))
+    write_text(folder, "output.md", clip(text, RETAINED))
     finished = datetime.now(UTC).isoformat(timespec="milliseconds")
     write_meta(
         folder, {**meta, "status": ending.status, "reason": ending.reason, "finishedAt": finished}
@@ -77,7 +80,10 @@ def _run_steps(
     prompt = job.prompt
     if script is not None:
         cwd = job.cwd or directory.scripts
-        ran = run_command(script, cwd=cwd, env=filtered_environment(), timeout=job.script_timeout)
+        with script.command(job.id) as argv:
+            ran = run_command(
+                argv, folder, cwd=cwd, env=filtered_environment(), timeout=job.script_timeout
+            )
         ending = _close_step("script", ran, job.script_timeout, folder, meta)
         if ending.status == "success" and _says_not_to_wake(ran.stdout.last_line):
             return Ending("skipped", 'the script printed {"wakeAgent": false}', ending.output)
@@ -98,6 +104,7 @@ def _run_steps(
     )
     ran = run_command(
         argv,
+        folder,
         cwd=job.cwd or scratch,
         env=filtered_environment("CODEX_HOME"),
         timeout=job.codex_timeout,

@@ -13,7 +13,7 @@ from outpost.local.codex import LONGEST_PROMPT, check_setting
 from outpost.local.confinement import check_cwd
 from outpost.local.credentials import guard
 from outpost.local.outputs import new_job_id
-from outpost.local.scripts import script_command
+from outpost.local.scripts import Script, check_script
 from outpost.local.timing import parse_schedule, parse_timeout, zone_name
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import aware, iso, to_ms
@@ -63,8 +63,8 @@ class LocalJob:
     def longest_run(self) -> float:
         return bool(self.script) * self.script_timeout + bool(self.prompt) * self.codex_timeout
 
-    def check(self, script_root: Path) -> list[str] | None:
-        """Apply every safety rule to the files as they are now. Returns the script's argv."""
+    def check(self, script_root: Path) -> Script | None:
+        """Apply every safety rule to the files as they are now."""
         if self.prompt is not None:
             if not self.prompt.strip() or "\0" in self.prompt:
                 raise InvalidInput("prompt is empty or holds a NUL: say what Codex should do")
@@ -80,7 +80,7 @@ class LocalJob:
                 check_setting(field, value)
         if self.cwd is not None:
             check_cwd(self.cwd)
-        return None if self.script is None else script_command(script_root, self.script)
+        return None if self.script is None else check_script(script_root, self.script)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -9,9 +9,9 @@ from typing import Literal
 OwnerState = Literal["alive", "gone", "unverifiable"]
 
 
-def identity(pid: int | None = None) -> str:
-    """host:pid:start:boot:namespace, of this process by default. A reused pid gives another."""
-    pid = pid or os.getpid()
+def identity() -> str:
+    """host:pid:start:boot:namespace of this process. A reused pid gives another."""
+    pid = os.getpid()
     return ":".join((socket.gethostname(), str(pid), _start_time(pid) or "", *_pid_scope()))
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from outpost.local.capture import READ_AT_EACH_END, Capture
+from outpost.local.leftovers import kill_leftovers, mark_of
 from outpost.model.errors import Refused
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
@@ -27,13 +28,14 @@ class Exit(NamedTuple):
 
 def run_command(
     argv: Sequence[str],
+    run: Path,
     *,
     cwd: str | Path,
     env: Mapping[str, str],
     timeout: float,
     answer_file: Path | None = None,
 ) -> Exit:
-    """Return once the command and all its descendants have ended. No shell is involved."""
+    """Return once the command and all its descendants have ended. `run` is the run's folder."""
     request = {
         "argv": list(argv),
         "cwd": str(cwd),
@@ -42,6 +44,7 @@ def run_command(
         "keep": READ_AT_EACH_END,
         "answer_file": str(answer_file or ""),
         "parent": os.getpid(),
+        "mark": mark_of(run),
     }
     # Its own session keeps a signal to the tick's process group from reaching it.
     with subprocess.Popen(
@@ -49,6 +52,8 @@ def run_command(
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
+        # It must find this outpost, however that was found.
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     ) as supervisor:
         assert supervisor.stdin and supervisor.stdout
         try:
@@ -60,7 +65,8 @@ def run_command(
             # Also on Ctrl+C: the claim must not end before the tree has.
             supervisor.stdin.close()
             supervisor.stdout.close()
-            supervisor.wait()
+            if supervisor.wait():
+                kill_leftovers(run)
     if "error" in start:
         raise Refused(f"{argv[0]} could not be started: {start['error']}")
     if not report.endswith(b"\n"):

@@ -3,6 +3,7 @@
 import re
 
 from outpost.local.credentials import BEARER_VALUE, KEY_HEADER, TOKEN
+from outpost.model.errors import OutpostError
 from outpost.model.passwords import hide_passwords
 
 REDACTED = "[REDACTED]"
@@ -39,3 +40,8 @@ def redact(text: str) -> str:
         return hide_passwords(text)
     except Exception:
         return WITHHELD
+
+
+def reason_for(error: Exception) -> str:
+    """Why a job failed, in words that are safe to keep."""
+    return redact(str(error) if isinstance(error, OutpostError) else repr(error))

@@ -1,20 +1,47 @@
 """Finding a job's script under the script root, and the command that runs it."""
 
+import codecs
 import os
+import re
 import shutil
 import stat
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from outpost.local.credentials import guard
+from outpost.local.directory import explaining, write_private
 from outpost.model.errors import InvalidInput
 
 LARGEST_SCRIPT = 1024 * 1024
-_SHELLS = {"sh", "bash", "dash", "ksh", "zsh"}
+_SHELL = re.compile(r"(?:^|[/ ])(?:a|ba|da|fi|m?k|t?c|z)?sh(?: |$)")
 
 
-def script_command(root: Path, name: str) -> list[str]:
-    """The argv for a script that passes every rule as it is on disk now."""
+class Script(NamedTuple):
+    interpreter: list[str]
+    path: Path
+    cleaned: bytes | None  # What is run instead, if the interpreter would misread the file.
+
+    @contextmanager
+    def command(self, job_id: str) -> Iterator[list[str]]:
+        """The argv. Only the holder of the job's claim calls this."""
+        if self.cleaned is None:
+            yield [*self.interpreter, str(self.path)]
+            return
+        # Beside the script, so that `dirname "$0"` still finds its neighbours.
+        copy = self.path.with_name(f".{job_id}.{self.path.name}")
+        with explaining(f"{self.path} needs a copy without CRLF or a byte order mark beside it"):
+            write_private(copy, self.cleaned)
+        try:
+            yield [*self.interpreter, str(copy)]
+        finally:
+            copy.unlink(missing_ok=True)
+
+
+def check_script(root: Path, name: str) -> Script:
+    """The script, if it passes every rule as it is on disk now."""
     path = _resolve(root, name)
     try:
         with path.open("rb") as file:
@@ -25,29 +52,35 @@ def script_command(root: Path, name: str) -> list[str]:
         raise InvalidInput(
             f'script "{name}" is larger than 1 MiB: call the program from a short script'
         )
-    text = content.decode("utf-8-sig", "replace")
-    if "\0" in text.partition("\n")[0]:
+    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    first_line = text.partition("\n")[0]
+    if "\0" in first_line:
         raise InvalidInput(
             f'script "{name}" is not UTF-8 text: save it as UTF-8, '
             "or call the program from a short script"
         )
     guard(f'script "{name}"', text)
-    first_line = text.partition("\n")[0]
     interpreter = _by_shebang(first_line) or _by_extension(name, path)
-    is_shell = any(os.path.basename(word) in _SHELLS for word in interpreter)
-    # A shell would take those bytes for part of a command or a file name, and carry on.
-    if is_shell and (first_line.endswith("\r") or content.startswith(b"\xef\xbb\xbf")):
-        raise InvalidInput(
-            f'script "{name}" has Windows line endings or a byte order mark, which a shell '
-            "misreads: save it as plain UTF-8 with LF line endings"
-        )
     program = shutil.which(interpreter[0])
     if program is None:
         raise InvalidInput(
             f'script "{name}" needs {interpreter[0]!r:.100}, which was not found: '
             "install it, or change the script's #! line"
         )
-    return [os.path.abspath(program), *interpreter[1:], str(path)]
+    cleaned = _cleaned(content, " ".join(interpreter))
+    argv = [os.path.abspath(program), *interpreter[1:]]
+    return Script(argv, path, None if cleaned == content else cleaned)
+
+
+def _cleaned(content: bytes, interpreter: str) -> bytes:
+    """Without what a Windows editor adds, where the interpreter would take it for code."""
+    is_shell = _SHELL.search(interpreter)
+    if is_shell or content.startswith(codecs.BOM_UTF8 + b"#!"):
+        content = content.removeprefix(codecs.BOM_UTF8)
+    # A CRLF that is only in the middle may be meant, as in a here-document of mail headers.
+    if is_shell and (content.partition(b"\n")[0].endswith(b"\r") or content.endswith(b"\r\n")):
+        content = content.replace(b"\r\n", b"\n")
+    return content
 
 
 def _resolve(root: Path, name: str) -> Path:

@@ -3,12 +3,13 @@
 It is a process of its own so that the timeout holds while the tick is frozen, and the tree ends
 when the tick is killed. It reads a request on stdin, then takes the end of stdin as the order to
 stop. It writes the command's pid on one line of stdout and the result on the next. It is run by
-its path, and imports nothing from outpost.
+its path, which spares it the imports of `outpost.local`.
 """
 
-import ctypes
+import fcntl
 import json
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -20,12 +21,20 @@ from typing import Any
 
 import psutil
 
-_PR_SET_CHILD_SUBREAPER = 36
+from outpost.worker.descendants import (
+    Reaper,
+    adopt_orphans,
+    descendants,
+    die_with_parent,
+    signal_each,
+)
+
 _ADOPTS_ORPHANS = sys.platform == "linux"
 _POLL = 0.1
 _LINGER = 2.0  # for background processes, such as a `tee`, after the command has exited
 _TERM_TO_KILL = 2.0
 _KILL_PATIENCE = 5.0
+_LIFELINE = 63  # a descriptor above those that scripts redirect
 
 
 class Stream:
@@ -61,8 +70,9 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._stop)
         if _ADOPTS_ORPHANS:
-            # A process that forks twice and starts a session then still descends from us.
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+            adopt_orphans()
+            reader, self._lifeline = os.pipe()
+            os.dup2(reader, _LIFELINE)
         self.stdout, self.stderr = Stream(request["keep"]), Stream(request["keep"])
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         self._pipes = {out: self.stdout, err: self.stderr}
@@ -74,7 +84,10 @@ class Supervisor:
             stdout=out_end,
             stderr=err_end,
             start_new_session=True,
+            pass_fds=[_LIFELINE] if _ADOPTS_ORPHANS else [],
+            preexec_fn=(lambda: _bind(request["mark"])) if _ADOPTS_ORPHANS else None,
         )
+        self._reaper = Reaper(self.command.pid)
         os.close(out_end)
         os.close(err_end)
 
@@ -85,11 +98,11 @@ class Supervisor:
             ending = "exit"
             self._wait(_LINGER, lambda: self._stopped or self._is_over())
         leftovers = len(self._tree())
-        self._signal_tree(signal.SIGTERM, signal.SIGCONT)
+        signal_each(self._tree(), signal.SIGTERM, signal.SIGCONT)
         self._wait(_TERM_TO_KILL, self._is_over)
         deadline = time.monotonic() + _KILL_PATIENCE
         while not self._is_over() and time.monotonic() < deadline:
-            self._signal_tree(signal.SIGKILL)
+            signal_each(self._tree(), signal.SIGKILL)
             self._wait(_POLL, self._is_over)
         self._wait(0.5, lambda: not self._pipes)
         return {
@@ -108,7 +121,8 @@ class Supervisor:
         deadline = time.monotonic() + seconds
         next_look = 0.0
         while True:
-            self._reap()
+            self._childless = not self._reaper.reap()
+            self.command.returncode = self._reaper.exit_code
             now = time.monotonic()
             if not _ADOPTS_ORPHANS and now >= next_look:
                 self._tree()
@@ -127,20 +141,12 @@ class Supervisor:
                     if not chunk:
                         del self._pipes[source]
 
-    def _reap(self) -> None:
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.command.pid:
-                    self.command.returncode = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            self._childless = True
-
     def _is_over(self) -> bool:
         return self._childless and (_ADOPTS_ORPHANS or not self._tree())
 
     def _tree(self) -> set[psutil.Process]:
         if _ADOPTS_ORPHANS:
-            return set() if self._childless else set(psutil.Process().children(recursive=True))
+            return set() if self._childless else set(descendants())
         # Elsewhere an orphan is known by its session, or by having been seen with its parent.
         self._seen = set(filter(_is_alive, self._seen))
         parents = {process.pid for process in self._seen}
@@ -152,11 +158,20 @@ class Supervisor:
                     parents.add(process.pid)
         return self._seen
 
-    def _signal_tree(self, *numbers: int) -> None:
-        for process in self._tree():
-            for number in numbers:
-                with suppress(psutil.Error):
-                    process.send_signal(number)
+
+def _bind(mark: tuple[int, int]) -> None:
+    """In the command's process, on Linux: provide for the supervisor being killed.
+
+    The kernel then kills the command, and its process group too: the lifeline's other end closes,
+    and the signal for that event is set to KILL. Whatever has left the group bears the mark.
+    """
+    die_with_parent()
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(_LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
+    limit, value = mark
+    with suppress(ValueError, OSError):  # The hard limit has been lowered.
+        resource.setrlimit(limit, (value, resource.getrlimit(limit)[1]))
 
 
 def _is_alive(process: psutil.Process) -> bool:

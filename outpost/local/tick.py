@@ -11,12 +11,12 @@ from outpost.local.capture import clip
 from outpost.local.catalog import despite_a_restart, find_job, read_jobs
 from outpost.local.claims import HeldClaim, abandon, claim_manual, claim_slot, held_claims
 from outpost.local.directory import StoreDirectory
-from outpost.local.execution import execute
+from outpost.local.execution import end_abandoned, execute
 from outpost.local.job import LocalJob
-from outpost.local.redaction import redact
+from outpost.local.redaction import reason_for
 from outpost.local.results import RunResult
 from outpost.local.stored import HANDLER, StoredJob
-from outpost.model.errors import InvalidInput, OutpostError, RedisUnavailable, Refused
+from outpost.model.errors import InvalidInput, RedisUnavailable, Refused
 from outpost.model.instants import iso, to_ms
 from outpost.model.outcome import Outcome
 from outpost.store import census, leases
@@ -49,7 +49,7 @@ class Runner:
         clock = datetime.now(UTC)
         claims = despite_a_restart(lambda: held_claims(self.store))
         for stored in jobs:
-            if lost := self.recover(stored.job, claims.get(stored.job.name), now):
+            if lost := self._recover(stored.job, claims.get(stored.job.name), now):
                 yield lost
         due = [stored for stored in jobs if stored.open_slot(now or clock, clock)]
         started = 0
@@ -67,7 +67,7 @@ class Runner:
                 stored, now = find_job(self.store, reference), datetime.now(UTC)
                 job = stored.job
                 held = held_claims(self.store).get(job.name)
-                self.recover(job, held, now)
+                self._recover(job, held, now)
                 if obstacle := self._obstacle(job, held, now):
                     if self.execute:
                         raise Refused(f'job "{job.name}" was not started: {obstacle}')
@@ -80,11 +80,15 @@ class Runner:
             if verdict is not Verdict.OUTDATED:
                 raise Refused(f'job "{job.name}" was not started: another process is running it')
 
-    def recover(
+    def _recover(
         self, job: LocalJob, claim: HeldClaim | None, now: datetime | None = None
     ) -> RunResult | None:
-        """End the job's claim if it has expired and its owner is proven gone."""
-        if not (self.execute and claim and claim.is_stale(_latest(now))):
+        """If the owner is proven gone, end its processes, and its claim once that has expired."""
+        if not (self.execute and claim and claim.owner_state == "gone"):
+            return None
+        if not claim.is_stale(_latest(now)):
+            with suppress(OSError):
+                end_abandoned(self.directory, job.id, leases.job_id_of(claim.lease))
             return None
         reason = abandon(self.store, self.directory, job.id, claim, "its process died")
         return RunResult(job.id, job.name, "failed", claim.slot, reason) if reason else None
@@ -94,8 +98,7 @@ class Runner:
             # Safe to repeat: a slot that was claimed the first time is no longer open.
             return despite_a_restart(lambda: self._start_if_due(job.name, now))
         except Exception as error:
-            reason = redact(str(error) if isinstance(error, OutpostError) else repr(error))
-            return RunResult(job.id, job.name, "failed", reason=reason)
+            return RunResult(job.id, job.name, "failed", reason=reason_for(error))
 
     def _start_if_due(self, name: str, now: datetime | None) -> RunResult | None:
         with self.directory.locked(shared=True):

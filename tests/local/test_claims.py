@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sys
 from datetime import UTC, datetime, timedelta
 
+import psutil
 import pytest
 
 from outpost.local import LocalJobs, claims
@@ -66,6 +68,37 @@ def test_a_tick_killed_mid_job_leaves_no_descendant_and_no_repeat(jobs, spawn, s
     assert outcomes(jobs.tick(now=TOMORROW, execute=True)) == []
     assert [entry.status for entry in jobs.show("job").history] == ["failed"]
     assert "its process died" in jobs.output("job") and len(pids_in(home / "pids")) == 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and limits")
+@pytest.mark.parametrize("then", ["tick", "release", "the tick lives"])
+def test_no_descendant_outlasts_a_killed_supervisor(jobs, spawn, script, gated, home, then):
+    jobs.create(schedule="1h", script=gated, name="bystander")
+    bystander = spawn("run", "bystander", "--execute")
+    tree = script(stubborn_tree(home / "tree"), "job.py")
+    jobs.create(schedule=PAST, script=tree, name="job")
+    tick = spawn("tick", "--execute")
+    eventually(lambda: len(pids_in(home / "tree")) == 4 and pids_in(home / "pids"))
+    pids = pids_in(home / "tree")
+    (supervisor,) = psutil.Process(tick.pid).children()
+    command = min(supervisor.children(), key=lambda child: (child.create_time(), child.pid))
+    group = [pid for pid in pids if os.getpgid(pid) == command.pid]
+    if then == "the tick lives":
+        supervisor.kill()
+        assert tick.wait() == 1
+    else:
+        tick.send_signal(signal.SIGSTOP)
+        eventually(lambda: psutil.Process(tick.pid).status() == psutil.STATUS_STOPPED)
+        supervisor.kill()
+        tick.kill()
+        tick.wait()
+        eventually(lambda: not any(map(is_running, group)))
+        jobs.tick()
+        assert (len(group), sum(map(is_running, pids))) == (2, 2)
+        assert jobs.release("job") if then == "release" else not jobs.tick(execute=True).results
+    assert not any(map(is_running, pids))
+    (home / "go").touch()
+    assert bystander.wait() == 0
 
 
 def test_a_frozen_tick_keeps_its_claim_past_its_expiry_and_then_finishes(jobs, spawn, gated, home):

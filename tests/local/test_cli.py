@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ def test_a_job_from_creation_to_removal_leaves_no_process(cli, script, directory
     (ran,) = cli("tick", "--execute", "--json")["results"]
     assert cli("output", job_id) == Path(ran["output"]).read_text() == "hello\n"
     assert cli("tick", "--execute") == ""
-    assert re.search(r"State +completed(?s:.*)schedule +success", cli("show", job_id))
+    assert re.search(r"State +completed(?s:.*)UTC +success", cli("show", job_id))
     assert cli("release", job_id, "--json")["released"] is False
     assert cli("remove", job_id, "--delete-outputs", "--json")["removed"]
     assert cli("list", "--json") == os.listdir(directory.outputs) == []
@@ -70,6 +71,17 @@ def test_the_store_is_the_flag_else_outpost_home_and_never_the_redis_url(cli, ho
     assert sorted(os.listdir(home)) == ["bin", "flag", "variable", "work"]
     for name in ("", "scripts", "outputs", "logs", "redis"):
         assert (home / "flag" / name).stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(("minutes", "overdue"), [(59, False), (70, True)])
+def test_a_job_is_overdue_only_once_an_hourly_tick_has_missed_it(
+    spawn, jobs, script, monkeypatch, minutes, overdue
+):
+    slot = datetime.now(UTC) - timedelta(minutes=minutes)
+    jobs.create(schedule=slot.isoformat(timespec="seconds"), script=script("true"), name="job")
+    monkeypatch.setenv("OUTPOST_HOME", str(jobs.directory.root))
+    listed = spawn("list", python=("-m", "outpost")).communicate()[0]
+    assert "local.job" in listed and ("overdue" in listed) == overdue
 
 
 def test_a_local_job_shows_in_the_engines_log(spawn, jobs, script, monkeypatch):

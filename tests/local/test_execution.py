@@ -115,7 +115,6 @@ def test_script_paths_must_stay_under_the_script_root(define, directory, home, s
         "absent.sh": "not found",
         script("true", "bare"): "does not say how to run it",
         script("#!/no/such/program", "odd"): "was not found",
-        script("true\r\n", "dos.sh"): "Windows line endings",
         script("print(1)".encode("utf-16"), "wide.py"): "not UTF-8",
         script("#" * 2**21, "big.sh"): "larger than 1 MiB",
     }
@@ -169,6 +168,7 @@ def test_every_rule_is_applied_again_before_each_run(define, run, script, direct
         ("job.py", "print('ok')"),
         ("windows.py", "\ufeff#!/usr/bin/env python3\r\nprint('ok')\r\n"),
         ("job.js", "console.log('ok')"),
+        ("windows.js", "\ufeff#!/usr/bin/env node\r\nconsole.log('ok')\r\n"),
         ("no-extension", "#!/bin/sh -e\necho ok"),
         ("shebang-wins.sh", f"#! {sys.executable}\nprint('ok')"),
     ],
@@ -177,6 +177,24 @@ def test_a_script_runs_by_its_shebang_or_extension_with_no_shell_string(run, scr
     if name.endswith(".js"):
         require("node")
     assert run(script=script(text, name))[0] == ("success", None, "ok\n")
+
+
+@pytest.mark.parametrize("shebang", ["", "#!/bin/sh\n", "#!/usr/bin/env -S bash -e\n"])
+@pytest.mark.parametrize(("start", "newline"), [("\ufeff", "\n"), ("", "\r\n"), ("\ufeff", "\r\n")])
+def test_a_shell_script_saved_on_windows_runs_like_a_clean_one(
+    run, script, directory, home, shebang, start, newline
+):
+    text = f'{shebang}cat "$(dirname "$0")/beside" \\\n  - <<END\nthere\nEND\n'
+    saved = (start + text.replace("\n", newline)).encode()
+    script("here\n", "beside")
+    assert run(script=script(saved), cwd=home)[0] == ("success", None, "here\nthere\n")
+    assert sorted(os.listdir(directory.scripts)) == ["beside", "job.sh"]
+    assert (directory.scripts / "job.sh").read_bytes() == saved
+
+
+def test_carriage_returns_go_from_a_mixed_script_and_stay_in_a_here_document(run, script):
+    assert run(script=script("#!/bin/sh\necho a\r\necho b\r\n"))[0].output == "a\nb\n"
+    assert run(script=script("cat <<END\nTo: ops\r\nEND\n"))[0].output == "To: ops\r\n"
 
 
 def test_a_script_is_not_sandboxed_and_runs_in_its_cwd(run, script, home):
