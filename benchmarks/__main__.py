@@ -18,6 +18,7 @@ from benchmarks import (
     scaling,
     startup,
     stored,
+    web,
     worker,
 )
 from benchmarks.figure import Figure
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Rounds], Iterator[Figure]]] = {
     "stored": stored.stored,
     "load": stored.load,
     "list": stored.listing,
+    "web": web.web,
     "idle": footprint.idle,
     "footprint": footprint.footprint,
     "domains": features.domain_update,

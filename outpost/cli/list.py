@@ -63,6 +63,7 @@ def list_schedules(
             recent=_RECENT if as_json or sys.stdout.isatty() else 0,
         )
         now, location = from_ms(store.time()), store.location
+    gc.freeze()  # or the interpreter would search it all for garbage as it exits
     if as_json:
         terminal.print_json(page)
     elif page.items:

@@ -3,46 +3,30 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from itertools import pairwise
 
 import click
 
 from outpost.cli.terminal import Column, block, heading, painted, print_fields, print_table
 from outpost.model.entry import Entry
+from outpost.operations import wording
 
 _MARKS = {"success": "✓", "failed": "✗", "partial": "~", "missed": "!", "skipped": "-"}
 _MARKS["cancelled"] = "c"
 _STATUS_OF = {mark: status for status, mark in _MARKS.items()}
-_RECORD_COUNTS = ("processed", "succeeded", "failed", "skipped")
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+
+counted = wording.counted
 
 
 def span(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if seconds < 1:
-        return f"{seconds * 1000:.0f}ms"
-    if seconds < 60:
-        return f"{seconds:.3g}s"
-    (unit, size), (small, step) = next(p for p in pairwise(_UNITS) if seconds >= p[0][1])
-    rest = int(seconds % size // step)
-    return f"{int(seconds // size)}{unit}" + (f" {rest}{small}" if rest else "")
+    return "" if seconds is None else wording.span(seconds, wording.TIGHT)
 
 
 def relative(instant: datetime | None, now: datetime) -> str:
-    if instant is None:
-        return ""
-    seconds = (instant - now).total_seconds()
-    text = span(max(round(abs(seconds)), 1))
-    return f"in {text}" if seconds > 0 else f"{text} ago"
+    return wording.relative(instant, now, wording.TIGHT) if instant else ""
 
 
 def stamp(instant: datetime | None, zone: tzinfo = UTC) -> str:
     return f"{instant.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}" if instant else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def value_text(value: object) -> str:
@@ -95,15 +79,9 @@ def print_entry(entry: Entry) -> None:
         click.echo(block(entry.traceback))
 
 
-def _records(result: object) -> str:
-    """The counts in the result of a domain's schedule."""
-    if not (isinstance(result, dict) and result.keys() >= {*_RECORD_COUNTS}):
-        return ""
-    return ", ".join(f"{result[name]} {name}" for name in _RECORD_COUNTS)
-
-
 def _row(entry: Entry, zone: tzinfo) -> tuple[str, ...]:
-    detail = entry.error or _records(entry.result) or entry.reason or value_text(entry.result)
+    records = ", ".join(f"{n} {name}" for name, n in wording.record_counts(entry).items())
+    detail = entry.error or records or entry.reason or value_text(entry.result)
     if entry.attempts > 1:
         detail = f"{entry.attempts} attempts. {detail}"
     if stretch := entry.count > 1:

@@ -1,12 +1,14 @@
 """Metrics that are read from Redis, and so are the same whichever process is asked."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, zip_longest
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from outpost.operations import fleet
 from outpost.operations.metrics import gauge
-from outpost.operations.overview import STATES, Overview, ScheduleSummary, Tally
+from outpost.operations.overview import Overview
 from outpost.store.store import Store
 
 MAX_SCHEDULE_LABELS = 1000
@@ -30,58 +32,51 @@ def fleet_gauges(store: Store, names: bool) -> Iterator[Metric]:
 
 
 def schedule_gauges(overview: Overview, names: bool) -> Iterator[Metric]:
-    tally = overview.tally()
+    reading = overview.read()
+    states, overdue = reading.states(), reading.overdue
+    failing = {name: None for name in states if name in reading.failing}
+    healthy = [name for name in states if name not in reading.health]
+    by_state = Counter(states.values())
     counts = {
-        "ok": overview.page(state="active", health="ok", limit=1, recent=0).total,
-        "failing": tally.health["failing"] + tally.health["missed"],
-        "overdue": tally.health["overdue"],
-        "disabled": tally.states["disabled"],
-        "retired": tally.states["retired"],
+        "ok": sum(states[name] == "active" for name in healthy),
+        "failing": len(failing),
+        "overdue": len(overdue),
+        "disabled": by_state["disabled"],
+        "retired": by_state["retired"],
     }
     yield gauge("outpost_schedules", "Schedules by state.", "state", counts.items())
-    overdue = (
-        overview.page(health="overdue", limit=None, recent=0).items if counts["overdue"] else ()
-    )
     yield GaugeMetricFamily(
         "outpost_max_overdue_seconds",
         "The age of the oldest slot that no scheduler has dealt with.",
-        max((each.overdue_seconds for each in overdue), default=0),
+        max(overdue.values(), default=0),
     )
     if not names:
         return
-    listed = _listed(overview, tally)
+    # Failing and overdue ones take turns, so that under the cap neither kind hides the other.
+    troubled = filter(None, chain.from_iterable(zip_longest(failing, overdue)))
+    ranked = dict.fromkeys([*troubled, *sorted(healthy, key=lambda n: states[n] != "active")])
+    shown = [name for name in ranked if states[name] != "retired"]
+    listed = shown[:MAX_SCHEDULE_LABELS]
     yield GaugeMetricFamily(
         "outpost_schedules_unlisted",
         "Schedules that the cap on labels leaves without series of their own.",
-        max(tally.total - tally.states["retired"] - len(listed), 0),
+        len(shown) - len(listed),
     )
     yield gauge(
         "outpost_schedule_overdue_seconds",
         "The age of the schedule's oldest slot that no scheduler has dealt with.",
         "schedule",
-        ((each.name, each.overdue_seconds) for each in listed),
+        ((name, overdue.get(name, 0)) for name in listed),
     )
     yield gauge(
         "outpost_schedule_failing",
         "Whether the schedule has failed or missed a slot since its last success.",
         "schedule",
-        ((each.name, each.health in ("failing", "missed")) for each in listed),
+        ((name, name in failing) for name in listed),
     )
     yield gauge(
         "outpost_schedule_last_success_timestamp_seconds",
         "When the schedule last succeeded.",
         "schedule",
-        ((each.name, each.last_success.timestamp()) for each in listed if each.last_success),
+        ((name, at.timestamp()) for name, at in reading.last_successes(listed).items()),
     )
-
-
-def _listed(overview: Overview, tally: Tally) -> list[ScheduleSummary]:
-    """Those in trouble first, so that the cap never hides them behind healthy ones."""
-    found = overview.page(health="troubled", limit=MAX_SCHEDULE_LABELS, recent=0).items
-    listed = {each.name: each for each in found}
-    for state in STATES:
-        room = MAX_SCHEDULE_LABELS - len(listed)
-        if room and tally.states[state] and state != "retired":
-            page = overview.page(state=state, health="ok", limit=room, recent=0)
-            listed |= {each.name: each for each in page.items}
-    return [*listed.values()]

@@ -21,10 +21,30 @@ _decode = json.JSONDecoder().raw_decode
 Patterns = dict[str, Schedule]
 
 
+class Rule:
+    """A trigger with its answers, for all the schedules that have it."""
+
+    def __init__(self, slots: Trigger) -> None:
+        self.slots = slots
+        self._gap = (0, 0)  # no slot lies between the two, and the second is one
+        self._english = ""
+
+    def english(self) -> str:
+        self._english = self._english or self.slots.describe()
+        return self._english
+
+    def after(self, instant: int) -> int:
+        start, slot = self._gap
+        if not start <= instant < slot:
+            slot = next_slot(self.slots, instant)
+            self._gap = (instant, slot)
+        return slot
+
+
 class Outline:
     """`open_slot` was the first slot with no outcome, and `late_at` is when it becomes overdue.
 
-    `slots` is None, and `problem` says why, if the definition cannot be read.
+    `rule` is None, and `problem` says why, if the definition cannot be read.
     """
 
     def __init__(self, held: Held, patterns: Patterns) -> None:
@@ -32,7 +52,7 @@ class Outline:
         self.source: Source = "stored" if held.revision else "code"
         self.domain = DEFAULT_DOMAIN
         self.problem = self.description = self.handler = self.queue = self._text = ""
-        self.slots: Trigger | None = None
+        self.rule: Rule | None = None
         self._schedule: Schedule | None = None
         try:
             self._read(patterns)
@@ -40,42 +60,46 @@ class Outline:
             self.problem = str(error)
         self.since = int(held.position.since.partition(b"\n")[0] or 0)
         # Until `settle`, which also knows of failed publications past the cursor.
-        self.open_slot, self.late_at = NEVER, 0 if self.slots and self.since else NEVER
+        self.open_slot = self.late_at = 0 if self.rule and self.since else NEVER
+        self.settled: int | None = None
 
     def schedule(self) -> Schedule:
         self._schedule = self._schedule or self._held.load().schedule
         return self._schedule
 
     def settle(self, slot: int) -> None:
-        self.open_slot = next_slot(self.slots, max(slot, self.since - 1))
+        """`slot` is the last that has an outcome."""
+        assert self.rule
+        self.settled, self.open_slot = slot, self.rule.after(max(slot, self.since - 1))
         local = self.name.startswith(LOCAL_PREFIX)
         self.late_at = self.open_slot + (LOCAL_OVERDUE_AFTER_MS if local else OVERDUE_AFTER_MS)
 
     def english(self) -> str:
-        return _english(self.slots) if self.slots else self.problem
+        return self.rule.english() if self.rule else self.problem
 
-    def mentions(self, words: list[str]) -> bool:
+    def text(self) -> str:
+        """What a search looks through."""
         if not self._text:
             parts = (self.name, self.description, self.handler, self.domain, self.english())
             self._text = " ".join(parts).casefold()
-        return all(map(self._text.__contains__, words))
+        return self._text
 
     def _read(self, patterns: Patterns) -> None:
         try:
             slots_text, _, rest = self._held.text.decode().partition("\n")
-            slots, fields = load_slots(slots_text), _decode(rest)[0]
+            rule, fields = _rule(slots_text), _decode(rest)[0]
             description = str(fields.pop("description", ""))
             fields["input"] = fields["run_id"] = None
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             pattern = self.schedule()  # for its account of what is wrong
-            slots, description = pattern.slots, pattern.description
+            rule, description = Rule(pattern.slots), pattern.description
         else:
             key = repr(fields)
             pattern = patterns.get(key) or patterns.setdefault(key, self.schedule())
-        self.slots, self.description = slots, description
+        self.rule, self.description = rule, description
         self.domain, self.handler, self.queue = pattern.domain, str(pattern.handler), pattern.queue
 
 
 @lru_cache(maxsize=16_384)
-def _english(slots: Trigger) -> str:
-    return slots.describe()
+def _rule(slots_text: str) -> Rule:
+    return Rule(load_slots(slots_text))

@@ -47,12 +47,24 @@ def flags(store: Store, name: str | None = None) -> Flags:
 
 def settled(store: Store, names: Sequence[str]) -> Iterator[int]:
     """For each schedule, the last slot that has an outcome, or -1."""
+    # Usually empty, and asking it for every name would double the work.
+    any_ahead = names and store.call("EXISTS", keys.AHEAD)
     for page in pages(names, PAGE):
+        if not any_ahead:
+            yield from [int(cursor or -1) for cursor in store.call("HMGET", keys.CURSORS, *page)]
+            continue
         reads = [("HMGET", key, *page) for key in (keys.CURSORS, keys.AHEAD)]
         for cursor, ahead in zip(*store.pipeline(reads), strict=True):
             # A slot ahead of the cursor counts only with the entry of its failed publication.
             slot, _, failure = ahead.partition(b" ") if ahead else (b"", b"", b"")
             yield max(int(cursor or -1), int(slot)) if failure else int(cursor or -1)
+
+
+def successes(store: Store, names: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """Each schedule with the time of its last success, or 0."""
+    for page in pages(names, PAGE):
+        times = store.call("HMGET", keys.SUCCEEDED, *page)
+        yield from zip(page, [int(each or 0) for each in times], strict=True)
 
 
 def glances(store: Store, names: Sequence[str], depth: int) -> Iterator[Glance]:
@@ -61,12 +73,11 @@ def glances(store: Store, names: Sequence[str], depth: int) -> Iterator[Glance]:
         flat = store.run("glance", depth, *page)
         page = page[: len(flat) // 3]
         done += len(page)
-        successes = store.call("HMGET", keys.SUCCEEDED, *page)
-        for name, last, recent, flying, success in zip(
-            page, flat[::3], flat[1::3], flat[2::3], successes, strict=True
+        for (name, success), last, recent, flying in zip(
+            successes(store, page), flat[::3], flat[1::3], flat[2::3], strict=True
         ):
             entry = read_entry(name, last) if last else None
-            yield Glance(entry, tuple(recent.decode().split()), flying, int(success or 0))
+            yield Glance(entry, tuple(recent.decode().split()), flying, success)
 
 
 def totals(store: Store, name: str) -> dict[Status, int]:

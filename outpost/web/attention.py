@@ -8,9 +8,10 @@ from outpost.model.entry import Entry
 from outpost.model.names import LOCAL_PREFIX
 from outpost.operations.fleet import QueueInfo
 from outpost.operations.overview import ScheduleSummary, Tally
+from outpost.operations.wording import age, counted
 from outpost.store import history
 from outpost.store.store import Store
-from outpost.web.wording import age, counted, outcome
+from outpost.web.wording import outcome
 
 _TROUBLE = ("failed", "partial", "missed")
 # A worker that is being replaced leaves its queue alone for a moment.

@@ -68,9 +68,9 @@ async def _respond(
 
 
 def _overview(site: Site, view: View, now: datetime) -> Values:
-    store, overview, domain = site.store, site.overview, view.domain or None
-    tally = overview.tally()
-    listed = overview.page(
+    store, reading, domain = site.store, site.overview.read(), view.domain or None
+    tally = reading.tally()
+    listed = reading.page(
         domain=domain,
         search=view.search,
         state=view.state,
@@ -82,7 +82,7 @@ def _overview(site: Site, view: View, now: datetime) -> Values:
     troubled = tally.total - tally.health["ok"]
     worst = listed.items
     if troubled and view != View():
-        worst = overview.page(troubled_first=True, limit=_CONCERNS, recent=0).items
+        worst = reading.page(troubled_first=True, limit=_CONCERNS, recent=0).items
     replicas, queues = fleet.replicas(store), fleet.queues(store)
     general = [*fleet_concerns(tally, len(replicas), queues)]
     concerns = general[:_CONCERNS] + [
@@ -96,10 +96,10 @@ def _overview(site: Site, view: View, now: datetime) -> Values:
             lanes[held.name] = timeline.lane(held.load().schedule.slots, now)
     return {
         "tally": tally,
-        "counts": overview.tally(domain) if domain else tally,
+        "counts": reading.tally(domain) if domain else tally,
         "page": listed,
         "lanes": lanes,
-        "load": site.timeline.load(tally, now),
+        "load": site.timeline.load(reading, tally),
         "concerns": concerns,
         "problems": troubled + len(general),
         "replicas": replicas,

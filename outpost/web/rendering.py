@@ -14,6 +14,7 @@ from starlette.responses import Response
 from outpost import __version__
 from outpost.model.names import LOCAL_PREFIX, ONE_OFF
 from outpost.operations.json_form import to_json
+from outpost.operations.wording import age, counted, record_counts, relative
 from outpost.web import wording
 from outpost.web.access import Caller
 
@@ -43,11 +44,10 @@ _templates.globals |= {
 _templates.filters |= {
     "iso": to_json,
     "number": "{:,}".format,
+    **{each.__name__: each for each in (age, counted, record_counts, relative)},
     **{
         name: getattr(wording, name)
-        for name in (
-            "age counted local_time outcome pretty record_counts relative segment sentence span"
-        ).split()
+        for name in "local_time outcome pretty segment sentence span".split()
     },
 }
 

@@ -9,7 +9,6 @@ import structlog
 import uvicorn
 
 from outpost.model.errors import RedisUnavailable
-from outpost.model.instants import from_ms
 from outpost.operations.probes import serving_probes
 from outpost.web.application import application
 from outpost.web.site import Site
@@ -62,4 +61,6 @@ def run_server(site: Site, listener: socket.socket, probe_listener: socket.socke
 def _warm(site: Site) -> None:
     """Read every definition now, so that the first visitor does not wait for it."""
     with suppress(RedisUnavailable):
-        site.timeline.load(site.overview.tally(), from_ms(site.store.time()))
+        reading = site.overview.read()
+        site.timeline.load(reading, reading.tally())
+        reading.page(search="outpost", limit=1)  # the first search words every rule

@@ -33,7 +33,7 @@ class Site:
         self.stop = stop
         self.pulse = Pulse(store)
         self.overview = Overview(store)
-        self.timeline = Timeline(self.overview)
+        self.timeline = Timeline()
         self.probes = Probes(loops or {}, self._gauges, [self.pulse])
 
     def _gauges(self, names: bool) -> Iterator[Metric]:

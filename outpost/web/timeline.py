@@ -1,14 +1,14 @@
 """The coming 24 hours, in half hours."""
 
 import time
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from outpost.model.instants import from_ms, to_ms
-from outpost.operations.overview import Overview, Tally
+from outpost.operations.overview import Reading, Tally
 from outpost.triggers import Trigger
 
 BARS = 48
@@ -30,24 +30,38 @@ class Load(NamedTuple):
         return ((self.start + timedelta(minutes=30 * n), due) for n, due in enumerate(self.due))
 
 
-class Timeline:
-    def __init__(self, overview: Overview) -> None:
-        self._overview = overview
-        self._kept: tuple[object, float, Load] | None = None
+class _Day(NamedTuple):
+    key: object
+    edition: object
+    counted_at: float
+    due: list[int]
+    endings: list[int]  # each schedule's last slot in the first half hour, in order
 
-    def load(self, tally: Tally, now: datetime) -> Load:
-        """It visits every schedule, so the answer is kept while their numbers stay the same."""
-        start = _start(now)
-        key = (start, tally.states)
-        if (kept := self._kept) and kept[0] == key and time.monotonic() < kept[1]:
-            return kept[2]
-        due = [0] * BARS
-        for trigger, count in Counter(e.slots for e in self._overview.active()).items():
-            for slot in _coming(trigger, start, now):
-                due[(slot - start) // _BAR_MS] += count
-        load = Load(from_ms(start), due)
-        self._kept = (key, time.monotonic() + _KEPT_SECONDS, load)
-        return load
+
+class Timeline:
+    def __init__(self) -> None:
+        self._day: _Day | None = None
+
+    def load(self, reading: Reading, tally: Tally) -> Load:
+        """Counting visits every schedule, so it is done only after a change, and seldom."""
+        start = reading.now // _BAR_MS * _BAR_MS
+        key, day = (start, tally.states, reading.flags.disabled), self._day
+        if not (day and day.key == key) or (
+            day.edition != reading.edition and time.monotonic() > day.counted_at + _KEPT_SECONDS
+        ):
+            day = self._day = _Day(key, reading.edition, time.monotonic(), *_count(reading, start))
+        remaining = len(day.endings) - bisect_right(day.endings, reading.now)
+        return Load(from_ms(start), [remaining, *day.due[1:]])
+
+
+def _count(reading: Reading, start: int) -> tuple[list[int], list[int]]:
+    due, endings = [0] * BARS, []
+    for trigger, count in reading.triggers().items():
+        for slot in _slots(trigger, start, _BAR_MS):
+            due[(slot - start) // _BAR_MS] += count
+            if slot < start + _BAR_MS and (last := trigger.previous(from_ms(start + _BAR_MS - 1))):
+                endings += [to_ms(last)] * count
+    return due, sorted(endings)
 
 
 def lane(trigger: Trigger, now: datetime) -> str:
