@@ -1,6 +1,7 @@
 """Loads schedules and handlers by import path."""
 
 import importlib
+import inspect
 import os
 import sys
 import traceback
@@ -52,13 +53,15 @@ def load(settings: Settings) -> App:
         if not any(each.schedules or each.handlers or each.wrappers for _, each in found):
             raise InvalidInput(
                 f'"{path}" declares nothing: it needs a list named `schedules`, a Workflow, '
-                "or a function under @handler"
+                "or a function under @handler" + _shadowing(path)
             )
         for source, declared in found:
             _merge(schedules, declared.schedules, source, "schedule")
             _merge(handlers, declared.handlers, source, "handler")
             wrappers |= dict.fromkeys(declared.wrappers)
     registry = Registry((each for each, _ in handlers.values()), wrappers)
+    for each in registry.handlers.values():
+        _check_signatures(each)
     unlisted = tuple(name for name in built if name not in schedules)
     return App([each for each, _ in schedules.values()], registry, unlisted)
 
@@ -75,6 +78,40 @@ def load_function(path: str, field: str) -> Callable[..., Any]:
     if not callable(function):
         raise InvalidInput(f'{field} "{path}" is not a function')
     return function
+
+
+def _check_signatures(declared: Handler | Workflow) -> None:
+    """Or else the mistake would wait for the first job, in the middle of some night."""
+    if isinstance(declared, Handler):
+        _require_ctx(declared.function, f'handler "{declared.name}"')
+        return
+    for key, task in declared.tasks.items():
+        what = f'task "{key}" of workflow "{declared.name}"'
+        _require_ctx(task.function, what)
+        if task.condition:
+            _require_ctx(task.condition, f"the condition of {what}")
+
+
+def _require_ctx(function: Callable[..., Any], what: str) -> None:
+    try:
+        # A decorator may supply the other arguments of the function that it wraps.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(None)
+    except TypeError:
+        raise InvalidInput(
+            f"{what} takes ({', '.join(signature.parameters)}), but is called with one argument: "
+            "make it take (ctx), and read its data from ctx.input"
+        ) from None
+
+
+def _shadowing(path: str) -> str:
+    name = path.removesuffix(".py")
+    if name not in sys.stdlib_module_names:
+        return ""
+    return f'. Python has a module "{name}" of its own, so give yours another name'
 
 
 def _merge(known: dict[str, Any], items: Sequence[Any], source: str, kind: str) -> None:
@@ -156,7 +193,7 @@ def _resolve(path: str) -> object:
     if not all(name.split(".")):
         raise InvalidInput(
             f'"{path}" is not an import path: write package.module or module:attribute, '
-            "from the working directory"
+            "from the working directory. For a file outside it, go to that file's project first"
         )
     target: object = _import(name)
     for part in attribute.split(".") if attribute else ():

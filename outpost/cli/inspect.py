@@ -28,16 +28,16 @@ _COLUMNS = [
 
 
 @click.command()
-@click.argument("given", metavar="ID")
+@click.argument("job")
 @options.as_json
 @options.redis
-def inspect(given: str, as_json: bool, **flags: Any) -> None:
-    """Show a job, task by task if it runs a workflow.
+def inspect(job: str, as_json: bool, **flags: Any) -> None:
+    """Show JOB, task by task if it runs a workflow.
 
-    ID is a job id, a run id, or a schedule's name for its latest job.
+    JOB is a job id, a run id, or a schedule's name for its latest job.
     """
     with opened(flags) as store:
-        found = _find(store, given, MAX_RESULT if as_json else runs.MAX_RESULT_SHOWN)
+        found = _find(store, job, MAX_RESULT if as_json else runs.MAX_RESULT_SHOWN)
     if as_json:
         terminal.print_json(found)
     elif isinstance(found, Entry):

@@ -66,6 +66,31 @@ def test_check_finds_every_kind_of_mistake_at_once(project):
     assert not (project.folder / ".outpost").exists()
 
 
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("h = handler('h')(lambda: 1)", 'handler "h" takes ()'),
+        ("w = Workflow('w'); w.task(key='t')(lambda ctx, day: 1)", "takes (ctx, day)"),
+        ("w = Workflow('w'); w.task(condition=lambda: 1)(print)", "the condition of task"),
+        ("h = handler('h')(wraps(lambda ctx, db: 1)(lambda ctx: 1))", "0 errors"),
+        ("h = handler('h')(lambda ctx, limit=5: 1); d = handler('d')(dict)", "0 errors"),
+    ],
+)
+def test_a_function_that_cannot_take_ctx_is_found_before_its_first_job(project, code, message):
+    project.write("work.py", f"from functools import wraps\nfrom outpost import *\n{code}")
+
+    assert message in project.run("check", "work").stdout
+
+
+def test_a_module_named_like_one_of_pythons_is_explained(project):
+    project.write("random.py", "from outpost import handler\nh = handler('h')(print)")
+    command = [sys.executable, "-P", "-m", "outpost", "check", "random"]
+
+    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True)
+
+    assert "give yours another name" in done.stdout
+
+
 def test_a_warning_fails_only_a_strict_check(project):
     project.write(
         "work.py",
