@@ -47,7 +47,7 @@ _templates.filters |= {
     **{each.__name__: each for each in (age, counted, record_counts, relative)},
     **{
         name: getattr(wording, name)
-        for name in "local_time outcome pretty segment sentence span".split()
+        for name in "local_output local_time outcome pretty segment sentence span".split()
     },
 }
 

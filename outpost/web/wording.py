@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 from outpost.model.entry import Entry
+from outpost.model.names import LOCAL_PREFIX
 from outpost.operations import wording
 
 
@@ -29,10 +30,19 @@ def pretty(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def local_output(entry: Entry) -> str | None:
+    """What a local job's entry keeps of its output. None for any other entry."""
+    if entry.schedule.startswith(LOCAL_PREFIX) and isinstance(entry.result, dict):
+        return str(entry.result.get("summary") or "")
+    return None
+
+
 def outcome(entry: Entry) -> str:
     """One line on how an entry went."""
     if cause := entry.error or entry.reason:
         return cause[:300]
+    if (output := local_output(entry)) is not None:
+        return output[:300]
     if entry.result is None or wording.record_counts(entry):
         return ""
     return json.dumps(entry.result, ensure_ascii=False)[:300]
