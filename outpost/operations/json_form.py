@@ -28,6 +28,8 @@ def json_keys(kind: Any) -> tuple[tuple[str, str], ...]:
 
 
 def _plain(value: object) -> object:
+    if type(value) is datetime and value.tzinfo is UTC:
+        return _timestamp(value)
     kind: Any = type(value)
     return _converter(kind)(value)
 
