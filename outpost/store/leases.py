@@ -11,6 +11,9 @@ from outpost.model.instants import iso
 from outpost.store import keys
 from outpost.store.store import Store
 
+# Seconds. An answer this old may have waited in a frozen process, so ask again before acting on it.
+STALE_AFTER = 0.5
+
 _decode = json.JSONDecoder().raw_decode
 _BRACKET = ord("[")
 _INPUT = ',"input":'

@@ -15,7 +15,7 @@ from outpost.model.instants import from_ms
 from outpost.model.names import ONE_OFF
 from outpost.model.values import MIB
 from outpost.store import leases, unheard
-from outpost.store.leases import Claim, Report
+from outpost.store.leases import Claim, Report, Standing
 from outpost.store.outages import persist
 from outpost.store.store import Store
 from outpost.worker.board import Board
@@ -105,12 +105,18 @@ class Child:
     def _turn(
         self, holder: str, lease: str = "", report: Report | None = None
     ) -> tuple[str, Claim | int]:
-        worker = self._assignment.worker
+        worker, began = self._assignment.worker, time.monotonic()
         try:
-            return leases.turn(self._held, holder, worker, self._queues, lease, report)
+            status, taken = leases.turn(self._held, holder, worker, self._queues, lease, report)
         except RedisOutage:
             turn = partial(leases.turn, self._held, holder, worker, self._queues, lease, report)
-            return persist(partial(turn, again=True), lambda: self._board.stopping and not lease)
+            status, taken = persist(
+                partial(turn, again=True), lambda: self._board.stopping and not lease
+            )
+        if time.monotonic() - began > leases.STALE_AFTER and isinstance(taken, Claim):
+            renew = partial(leases.renew, self._held, [taken.lease])
+            taken = 0 if persist(renew) == [Standing.LOST] else taken
+        return status, taken
 
     def _may_claim(self) -> bool:
         now = time.monotonic()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from outpost.model.errors import InvalidInput
 from outpost.model.values import MAX_RUN, canonical, describe_size, digest, dumps
 from outpost.store import runs
-from outpost.store.leases import Standing
+from outpost.store.leases import STALE_AFTER, Standing
 from outpost.store.outages import persist
 from outpost.store.runs import SavedTask
 from outpost.store.store import Argument, Store
@@ -95,7 +95,10 @@ class Checkpoint:
     def _write(self, store: Store, fields: list[Argument], delete: list[str]) -> None:
         if self.closed:  # a thread that outlived its delivery
             raise LeaseLost
-        standing = persist(lambda: runs.save(store, self._delivery.claim, fields, delete))
+        claim, began = self._delivery.claim, time.monotonic()
+        standing = persist(lambda: runs.save(store, claim, fields, delete))
+        if time.monotonic() - began > STALE_AFTER:
+            standing = persist(lambda: runs.save(store, claim, ()))
         if standing is Standing.LOST:
             raise LeaseLost
         self.cancelled = standing is Standing.CANCELLED

@@ -8,6 +8,7 @@ import pytest
 import outpost
 from outpost import RedisUnavailable
 from outpost.store import history
+from outpost.store.scripts import script
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.sentinel import SERVICE, SentinelGroup
@@ -251,3 +252,23 @@ def test_a_deposed_master_that_still_takes_writes_is_left_at_once(tmp_path):
 
         eventually(moved)
         assert old.info()["role"] == "master"
+
+
+def test_a_claim_that_waited_in_a_frozen_worker_is_not_run(project, redis, queue):
+    project.write("gate")
+    queue.publish(id="j", handler="gated")
+    redis.script_load(script("turn").source)
+    redis.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+    zombie = start(
+        project, "worker", "--lease", "1", OUTPOST_REDIS_URL=f"{queue.store.url}?socket_timeout=60"
+    )
+    # Its parent and its child, which is asking for a job.
+    eventually(lambda: redis.info("clients")["blocked_clients"] == 2)
+    zombie.freeze()
+    redis.execute_command("CLIENT", "UNPAUSE")
+    eventually(lambda: queue.job("j").status == "running")
+    start(project, "worker")
+    assert ended(queue, "j").attempts == 2
+    zombie.thaw()
+    assert zombie.stop() == 0
+    assert project.marks() == ["started"]
