@@ -13,7 +13,7 @@ import structlog
 from pydantic import SecretStr
 from structlog.contextvars import bind_contextvars
 
-from outpost.cli import listening, options, startup
+from outpost.cli import listening, options, signals, startup
 from outpost.cli.scheduler import replica
 from outpost.model.errors import InvalidInput
 from outpost.operations.alerts import delivering_alerts
@@ -44,7 +44,7 @@ def dev(replicas: int, host: str, port: int | None, **flags: Any) -> None:
 
     Without a Redis URL it uses the embedded Redis, and stops it on the way out.
     """
-    startup.interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     settings, loaded = startup.prepare(flags)
     startup.require_handlers(settings, loaded)
     hook = startup.error_hook(settings)

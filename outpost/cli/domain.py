@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from outpost.cli import options
+from outpost.cli import options, signals
 from outpost.model.errors import InvalidInput, OutpostError
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def run(file: str, schedule: str, now: str | None, as_json: bool, **flags: Any) 
     from outpost.worker.registry import Handler, Registry
     from outpost.workflows.context import Context
 
-    startup.interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     settings, loaded = _read(file, flags)
     name = loaded.schedule_name(schedule)
     instant = _instant(loaded, name, now)

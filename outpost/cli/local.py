@@ -1,6 +1,5 @@
 """`outpost local`: scripts and Codex prompts on this machine."""
 
-import signal
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from outpost.cli import local_views as views
+from outpost.cli import signals
 from outpost.cli.options import as_json
 from outpost.cli.terminal import block, line, note, print_json
 from outpost.local import LocalJobs
@@ -67,6 +67,8 @@ def create(jobs: LocalJobs, as_json: bool, slot: tuple[str, ...], **fields: Any)
         print_json(job.to_json())
     else:
         click.echo(job.id)
+        if sys.stderr.isatty():
+            note(job.trigger.describe())
 
 
 @local.command("list")
@@ -114,7 +116,7 @@ def output(jobs: LocalJobs, as_json: bool, job: str) -> None:
 @_in_store
 def tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
     """Run each job that is due. Exits with 1 if one failed."""
-    _interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     on_result = None if as_json else views.print_result
     result = jobs.tick(on_start=_silence_the_engine, on_result=on_result, **options)
     if as_json:
@@ -137,7 +139,7 @@ def tick(jobs: LocalJobs, as_json: bool, **options: Any) -> None:
 @_in_store
 def run(jobs: LocalJobs, as_json: bool, job: str, execute: bool, allow_codex: bool) -> None:
     """Run a job now, leaving its schedule as it is. Exits with 1 if it failed."""
-    _interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     _silence_the_engine()
     result = jobs.run(job, execute=execute, allow_codex=allow_codex)
     if as_json:
@@ -210,11 +212,3 @@ def _silence_the_engine(*_: object) -> None:
     from outpost.model.logs import configure_logging
 
     configure_logging("critical")
-
-
-def _interrupt_on_sigterm() -> None:
-    # As on Ctrl+C, the job's processes are then ended and its claim is given up. The function of
-    # this name in `startup` comes with the whole engine, which an idle tick does not load.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)

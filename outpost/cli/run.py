@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from outpost.cli import options, startup
+from outpost.cli import options, signals, startup
 from outpost.model.errors import InvalidInput
 from outpost.model.schedule import DEFAULT_TIMEOUT
 from outpost.operations.in_place import check_run, run_handler
@@ -31,7 +31,7 @@ def run(
     **flags: Any,
 ) -> None:
     """Run HANDLER from MODULES in this process, with no queue. Exits 1 if it fails."""
-    startup.interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     try:
         value = json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:

@@ -7,7 +7,7 @@ import click
 import structlog
 
 from outpost.app import App
-from outpost.cli import listening, options, startup
+from outpost.cli import listening, options, signals, startup
 from outpost.model import tracebacks
 from outpost.model.errors import InvalidInput
 from outpost.model.failure import ErrorHook, Failure
@@ -34,7 +34,7 @@ def scheduler(**flags: Any) -> None:
 
     Run any number of replicas: there is no leader.
     """
-    startup.interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     settings, loaded = startup.prepare(flags)
     if flags["modules"] and not loaded.schedules:
         raise InvalidInput(f"no list named `schedules` is in {', '.join(settings.modules)}")
@@ -44,7 +44,7 @@ def scheduler(**flags: Any) -> None:
         publisher = replica(store, loaded, hook)
         probes = Probes({SCHEDULER: [scheduler_meter(publisher)]}, partial(fleet_gauges, store))
         with serving_probes(probe_socket(settings), probes), delivering_alerts(store):
-            publisher.run(startup.stop_on_signals())
+            publisher.run(signals.stop_on_signals())
 
 
 def replica(store: Store, loaded: App, hook: ErrorHook | None) -> Publisher:

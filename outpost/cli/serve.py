@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from outpost.cli import listening, options, startup
+from outpost.cli import listening, options, signals, startup
 from outpost.operations.probes import listen, probe_socket
 from outpost.store.store import Store, refuse_embedded_in_kubernetes
 from outpost.web.server import run_server
@@ -25,7 +25,7 @@ def serve(host: str, port: int | None, **flags: Any) -> None:
     It needs OUTPOST_ADMIN_TOKEN, and takes OUTPOST_READ_TOKEN too. MODULES are needed only to
     start jobs of a schedule whose run id, input or handler is Python code.
     """
-    startup.interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     settings, loaded = startup.prepare(flags)
     tokens = Tokens(settings)
     refuse_embedded_in_kubernetes(settings)
@@ -33,5 +33,5 @@ def serve(host: str, port: int | None, **flags: Any) -> None:
     probe_listener = probe_socket(settings)
     # It starts without Redis too, so that it can say what is wrong.
     with closing(Store(settings)) as store:
-        site = Site(store, tokens, loaded.schedules, startup.stop_on_signals())
+        site = Site(store, tokens, loaded.schedules, signals.stop_on_signals())
         run_server(site, listener, probe_listener)

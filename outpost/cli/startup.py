@@ -1,7 +1,5 @@
 """What the commands that run code do first. All input is checked before Redis is touched."""
 
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -47,22 +45,3 @@ def connected(settings: Settings) -> Iterator[Store]:
         deadline = time.monotonic() + _FIRST_CONTACT
         persist(store.check, lambda: time.monotonic() > deadline)
         yield store
-
-
-def interrupt_on_sigterm() -> None:
-    """So that `finally` blocks run, and the embedded Redis is stopped."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-
-
-def stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-
-    def request(number: int, frame: object) -> None:
-        # From a thread: the interrupted code may hold the event's lock.
-        threading.Thread(target=stop.set).start()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, request)
-    return stop

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from outpost.cli import listening, options, startup
+from outpost.cli import listening, options, signals, startup
 from outpost.operations.metrics import WORKER, worker_meter
 from outpost.operations.probes import Probes, probe_socket, serving_probes
 from outpost.store.store import refuse_embedded_in_kubernetes
@@ -21,7 +21,7 @@ from outpost.worker.worker import Worker
 @options.logs
 def worker(burst: bool, **flags: Any) -> None:
     """Run jobs with the handlers and workflows in MODULES."""
-    startup.interrupt_on_sigterm()
+    signals.interrupt_on_sigterm()
     settings, loaded = startup.prepare(flags)
     startup.require_handlers(settings, loaded)
     hook = startup.error_hook(settings)

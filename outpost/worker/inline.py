@@ -15,6 +15,7 @@ from typing import NamedTuple
 import structlog
 
 from outpost.model.errors import JobTimeout, RedisUnavailable
+from outpost.model.logs import ensure_logging
 from outpost.store import leases
 from outpost.store.housekeeping import Housekeeper
 from outpost.store.leases import Claim, Report
@@ -43,6 +44,7 @@ class Finished(NamedTuple):
 
 def run_claimed(store: Store, registry: Registry, claim: Claim, *, in_place: bool) -> Finished:
     """Run the job and report on it. A job `in_place` has no queue, so it waits for its retries."""
+    ensure_logging()
     board, began = Board.create(), time.monotonic()
     overseer = Overseer(board)
     ending = Ending(Report("release", "interrupted"))
