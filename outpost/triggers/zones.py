@@ -59,7 +59,8 @@ def _suggest(folded: str) -> str:
     cities = {key.rpartition("/")[2]: name for key, name in _zone_names().items()}
     spellings = cities | _zone_names()
     # The sign of Etc/GMT+2 is the opposite of what "UTC+2" means, so an offset gets no near name.
-    if not re.search(r"[+-]\d", folded):
+    # Nor does an abbreviation: CEST is one letter, and seven hours, from EST.
+    if not re.search(r"[+-]\d|^[a-z]{1,3}t$", folded):
         for near in get_close_matches(folded.replace(" ", "_"), spellings, n=1, cutoff=0.75):
             return f'did you mean "{spellings[near]}"?'
     return 'use a tz database name, such as "Europe/Paris" or "UTC"'

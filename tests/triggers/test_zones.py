@@ -33,3 +33,8 @@ def test_zone_is_found_in_any_letter_case(name):
 def test_name_that_is_not_a_zone_is_refused(name, message):
     with pytest.raises(TriggerError, match=message):
         load_zone(name)
+
+
+def test_an_abbreviation_gets_no_near_name_that_is_hours_off():
+    with pytest.raises(TriggerError, match="use a tz database name"):
+        load_zone("CEST")
