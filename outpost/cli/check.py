@@ -43,20 +43,24 @@ def _report(settings: Settings) -> CheckReport:
     files = [path for path in settings.modules if path.lower().endswith(app.DOMAIN_SUFFIXES)]
     python = [path for path in settings.modules if path not in files]
     findings: list[Finding] = []
+    unchecked: list[str] = []
     try:
         loaded = app.load(settings.model_copy(update={"modules": python}))
         if files:
             from outpost.domains import check_domain
 
             for path in files:
-                problems = check_domain(app.locate(path), settings.home, loaded.registry.handlers)
+                problems = check_domain(
+                    app.locate(path), settings.home, loaded.registry.handlers, unchecked.append
+                )
                 findings += [Finding("error", "", each) for each in problems]
             loaded = app.load(settings.model_copy(update={"setup": None}))
     except OutpostError as error:
         return CheckReport(False, (), tuple(findings or [Finding("error", "", str(error))]))
     report = check_schedules(loaded.schedules, loaded.registry.handlers, datetime.now(UTC))
     unlisted = [Finding("warning", name, app.UNLISTED) for name in loaded.unlisted]
-    found = (*findings, *report.findings, *unlisted)
+    warnings = [Finding("warning", "", each) for each in unchecked]
+    found = (*findings, *warnings, *report.findings, *unlisted)
     return CheckReport(report.ok and not findings, report.schedules, found)
 
 

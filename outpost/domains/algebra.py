@@ -49,6 +49,12 @@ def negated(condition: Sql) -> Sql:
     return Grouping(condition).op("IS NOT", is_comparison=True)(literal_column("TRUE"))
 
 
+def holds_no_date(date: Term) -> Sql:
+    """Whether a field that is read as a date is filled with something else."""
+    assert date.raw is not None
+    return and_(date.sql.is_(None), func.trim(cast(date.raw, Text)) != "")
+
+
 def _real(sql: Sql) -> Sql:
     """Arithmetic is in doubles, which the two databases compute alike."""
     return cast(sql, Double)
@@ -63,6 +69,8 @@ class Algebra:
     def __init__(self, dialect: Dialect, occasion: Occasion) -> None:
         self.dialect = dialect
         self.zone = occasion.zone
+        # The fields that have been read as dates.
+        self.dates: list[Term] = []
 
     def constant(self, value: Any) -> Term:
         if value is None:
@@ -79,14 +87,22 @@ class Algebra:
         return Term(sql, kind, nullable=False, constant=value)
 
     def moment(self, term: Term) -> Term:
-        if term.kind in MOMENTS:
-            return term
         if isinstance(term.constant, str):
             return self.constant(read_moment(term.constant))
-        if term.kind not in ("string", "any"):
+        if term.kind in ("string", "any"):
+            sql = self.dialect.text_instant(term.sql, self.zone)
+            term = replace(term, sql=sql, kind="datetime", nullable=True)
+        elif term.kind not in MOMENTS:
             raise InvalidInput(f"{describe(term)} is not a date. Use a date or a timestamp")
-        sql = self.dialect.text_instant(term.sql, self.zone)
-        return replace(term, sql=sql, kind="datetime", nullable=True)
+        if term.field and not any(each.raw is term.raw for each in self.dates):
+            self.dates.append(term)
+        return term
+
+    def unreadable(self, date: Term) -> Sql:
+        """Like `holds_no_date`, at almost no cost where the column has a date type."""
+        assert date.field and date.raw is not None
+        typed = date.field.stored in MOMENTS
+        return and_(self.dialect.suspect(date.raw) if typed else true(), holds_no_date(date))
 
     def as_kind(self, term: Term, kind: str) -> Term:
         """A moment as a local date or as an instant."""
@@ -108,6 +124,7 @@ class Algebra:
             if comparator != "==":
                 return false()
             other = right if left.kind == "null" else left
+            other = self.moment(other) if other.kind in MOMENTS else other
             return true() if other.kind == "null" else other.sql.is_(None)
         if left.kind == "date" and isinstance(right.constant, datetime):
             # Compared as days, so that an index on the column serves.
@@ -178,6 +195,7 @@ class Algebra:
             return self.days_between(right, left)
         numbers = (*NUMBERS, "any")
         if left.kind in MOMENTS and right.kind in numbers and sign in "+-":
+            left = self.moment(left)
             unit = _real(literal(_PER_DAY[left.kind] * int(f"{sign}1"), BigInteger))
             days = _real(right.sql)
             # One record's absurd number must not put the whole query out of a date's range.

@@ -1,13 +1,11 @@
 """Everything that can be found wrong with a domain file without changing anything."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
-
-import structlog
 
 from outpost.domains.assignments import assign
 from outpost.domains.binding import Binding
@@ -32,14 +30,19 @@ from outpost.domains.run import bind_steps, occasion_of
 from outpost.domains.specs import ActionSpec
 from outpost.domains.variables import Occasion
 from outpost.model.errors import InvalidInput, Refused
-from outpost.model.logs import ensure_logging
 from outpost.triggers import TriggerError
 
 
-def check_domain(path: str | Path, home: Path, handlers: Collection[str] = ()) -> list[str]:
+def check_domain(
+    path: str | Path,
+    home: Path,
+    handlers: Collection[str] = (),
+    warn: Callable[[str], object] | None = None,
+) -> list[str]:
     """Every problem, as `file:line: message`. Fields are checked if the database can be reached.
 
-    `workflow` names are checked against `handlers`, if there are any.
+    `workflow` names are checked against `handlers`, if there are any. `warn` is told why fields
+    were not checked.
     """
     try:
         domain, problems = inspect_file(path, home)
@@ -60,9 +63,8 @@ def check_domain(path: str | Path, home: Path, handlers: Collection[str] = ()) -
             return problems.report()
         except (UnsetVariable, DatabaseUnavailable, DatabaseFailure) as error:
             reason = str(error)
-    if reason and domain.spec.database is not None:
-        ensure_logging()
-        structlog.get_logger().warning("fields_not_checked", file=domain.file, reason=reason)
+    if warn and reason and domain.spec.database is not None:
+        warn(f"{domain.file}: fields were not checked: {reason}")
     check_fields(domain, None, problems)
     return problems.report()
 

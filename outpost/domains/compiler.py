@@ -19,7 +19,15 @@ from sqlalchemy import (
 )
 
 from outpost.domains.algebra import Algebra, describe, negated
-from outpost.domains.expression import CONSTANTS, RECORD, Node, conjuncts, link, parse_expression
+from outpost.domains.expression import (
+    CONSTANTS,
+    RECORD,
+    Node,
+    conjuncts,
+    link,
+    parse_expression,
+    subqueries,
+)
 from outpost.domains.fields import NUMBERS, Sql, Term
 from outpost.domains.problems import AlreadyReported
 from outpost.domains.resources import Row
@@ -43,17 +51,36 @@ class Compiler:
     def __init__(self, row: Row, occasion: Occasion, retention: Term | None = None) -> None:
         self.algebra = Algebra(row.catalog.dialect, occasion)
         self.readings: list[Reading] = []
+        # The record's fields that a guess was made about.
+        self.dates: list[Term] = []
         self._record = row
         self._now = self.algebra.constant(occasion.now)
         self._retention = retention
         self._mistakes: list[str] = []
 
-    def compile(self, text: str) -> Sql:
+    def compile(self, text: str, guess: bool | None = None) -> Sql:
+        """`guess` is the answer where it hangs on an unreadable date, which else is null."""
         self._mistakes = []
-        condition = self._condition(parse_expression(text), self._record)
+        condition = self._guessed(parse_expression(text), guess)
         if self._mistakes:
             raise InvalidInput(*self._mistakes)
         return condition
+
+    def _guessed(self, node: Node, guess: bool | None) -> Sql:
+        if guess is None:
+            return self._condition(node, self._record)
+        if node.data in ("either", "both"):
+            conditions = [self._guessed(part, guess) for part in node.children]
+            return or_(*conditions) if node.data == "either" else and_(*conditions)
+        if node.data == "negation":
+            return negated(self._guessed(node.children[0], not guess))
+        self.algebra.dates.clear()
+        condition = self._condition(node, self._record)
+        if any(subqueries(node)) or not self.algebra.dates:
+            return condition
+        self.dates += self.algebra.dates
+        unreadable = or_(*map(self.algebra.unreadable, self.algebra.dates))
+        return or_(condition, unreadable) if guess else and_(condition, negated(unreadable))
 
     def _condition(self, node: Node, row: Row) -> Sql:
         parts = node.children

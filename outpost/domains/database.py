@@ -20,7 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from outpost.domains import sqlite
-from outpost.domains.dialect import Dialect
+from outpost.domains.dialect import KEYS, Dialect
 from outpost.domains.domain import Domain
 from outpost.domains.environment import expand
 from outpost.domains.fields import Key
@@ -80,7 +80,7 @@ class Database:
     def execute(
         self, statement: Executable, keys: Sequence[Key] | None = None
     ) -> CursorResult[Any]:
-        parameters = None if keys is None else {"keys": self.dialect.pack(keys)}
+        parameters = None if keys is None else {KEYS: self.dialect.pack(keys)}
         return self.connection.execute(statement, parameters)
 
     def read(self, work: Callable[[], T]) -> T:
@@ -179,10 +179,7 @@ def open_database(domain: Domain, create: bool = False) -> Iterator[Database]:
             )
         path = Path(url.database or "")
         if not path.exists():
-            if not create:
-                raise DatabaseUnavailable(
-                    f'the database {path} does not exist. Run "outpost domain init {domain.file}"'
-                )
+            _require_creatable(domain, path, create)
             _create_sqlite(path, private=domain.spec.database is None)
         dialect, options = sqlite.Sqlite(), {"creator": lambda: sqlite.connect(str(path))}
     else:
@@ -203,6 +200,19 @@ def open_database(domain: Domain, create: bool = False) -> Iterator[Database]:
             yield Database(connection, dialect)
     except DBAPIError as error:
         raise DatabaseFailure(f"{shown}: {cause_of(error)}") from None
+
+
+def _require_creatable(domain: Domain, path: Path, create: bool) -> None:
+    """A file that relies on tables of the application's own must have the path wrong."""
+    remedy = f'Run "outpost domain init {domain.file}"'
+    if domain.spec.database is not None:
+        check = f'Check "database", which is relative to {domain.folder}'
+        if all(each.declared for each in domain.spec.resources.values()):
+            remedy = f"{check}. If it is meant to be new, r{remedy[1:]}"
+        else:
+            remedy, create = check, False
+    if not create:
+        raise DatabaseUnavailable(f"the database {path} does not exist. {remedy}")
 
 
 def _create_sqlite(path: Path, private: bool) -> None:

@@ -11,6 +11,9 @@ from sqlalchemy.exc import DBAPIError
 
 from outpost.domains.fields import Cascade, Field, Key, Sql, Term
 
+# SQLAlchemy would take a parameter that is named like a column for that column's new value.
+KEYS = "outpost_keys"
+
 
 class Dialect(ABC):
     """Days and instants are in a form of the dialect's choice. Booleans are 1 and 0."""
@@ -65,7 +68,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def among(self, column: Sql, field: Field) -> Sql:
-        """Whether the column is in the parameter `keys`, which `pack` makes."""
+        """Whether the column is in the parameter `KEYS`, which `pack` makes."""
 
     @abstractmethod
     def pack(self, keys: Sequence[Key]) -> str:
@@ -106,6 +109,10 @@ class Dialect(ABC):
     def bounds(self, term: Term, comparator: str, constant: Any) -> list[Sql]:
         """Cheap conditions on the raw column that hold whenever the comparison does."""
         return []
+
+    @abstractmethod
+    def suspect(self, raw: Sql) -> Sql:
+        """A cheap condition for a column of a date type to hold something else."""
 
     @abstractmethod
     def day(self, value: date) -> Sql:

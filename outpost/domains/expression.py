@@ -62,6 +62,8 @@ def _explain(text: str, error: UnexpectedInput) -> str:
         remedy = f"Write {_INSTEAD[found.lower()]}"
     elif found in "'\"":
         remedy = "Close the quote"
+    elif token is not None and token.type == "NAME":
+        remedy = "Add an operator, or write the field's name without spaces"
     near = " ".join(text[max((error.pos_in_stream or 0) - 25, 0) :][:50].split())
     return f'unexpected "{found:.30}" in "{near}". {remedy}'
 

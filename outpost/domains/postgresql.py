@@ -23,6 +23,7 @@ from sqlalchemy import (
     cast,
     column,
     extract,
+    false,
     func,
     literal,
     literal_column,
@@ -33,7 +34,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import UserDefinedType
 
-from outpost.domains.dialect import Dialect, qualified
+from outpost.domains.dialect import KEYS, Dialect, qualified
 from outpost.domains.fields import MOMENTS, NUMBERS, Cascade, Field, Key, Sql, Term, kind_of
 from outpost.domains.values import TRUE_WORDS, to_json
 
@@ -140,7 +141,8 @@ class Postgresql(Dialect):
         import psycopg
 
         names = ", ".join(map(connection.dialect.identifier_preparer.quote_identifier, columns))
-        statement = f"COPY {qualified(connection, table)} ({names}) FROM STDIN"
+        # Names are quoted for a statement with parameters, which this is not.
+        statement = f"COPY {qualified(connection, table)} ({names}) FROM STDIN".replace("%%", "%")
         driver: Any = connection.connection.driver_connection
         try:
             with driver.cursor() as cursor, cursor.copy(statement) as copy:
@@ -161,7 +163,7 @@ class Postgresql(Dialect):
             connection.execute(select(func.setval(sequence, func.greatest(largest, 1))))
 
     def among(self, column: Sql, field: Field) -> Sql:
-        return column == any_(cast(bindparam("keys"), _Named(f"{field.cast_type}[]")))
+        return column == any_(cast(bindparam(KEYS), _Named(f"{field.cast_type}[]")))
 
     def pack(self, keys: Sequence[Key]) -> str:
         if all(type(key) is int for key in keys):
@@ -220,6 +222,9 @@ class Postgresql(Dialect):
         return self.typed(
             func.replace(uuid, "-", "") if "(32)" in field.declared_type else uuid, field
         )
+
+    def suspect(self, raw: Sql) -> Sql:
+        return false()
 
     def day(self, value: date) -> Sql:
         return literal(value, Date)

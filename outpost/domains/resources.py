@@ -1,5 +1,6 @@
 """A domain's resources, matched to the tables that the database really has."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -90,8 +91,17 @@ def declared_table(name: str, spec: ResourceSpec, defaults: dict[str, Any]) -> T
     return Table(bare, MetaData(), *columns, schema=schema or None, sqlite_autoincrement=True)
 
 
-def _folded(name: str) -> str:
-    return name.replace("_", "").lower()
+def _folded(name: str, ignored: str = "_") -> str:
+    return re.sub(ignored, "", name).lower()
+
+
+def _writable(name: str) -> str:
+    """A spelling that an expression accepts: commonName for "Common Name"."""
+    if name.isidentifier():
+        return name
+    words: list[str] = re.findall(r"[^\W_]+", name)
+    first, *rest = words or [name]
+    return "_" * first[0].isdigit() + first.lower() + "".join(map(str.capitalize, rest))
 
 
 @dataclass(eq=False)
@@ -128,12 +138,20 @@ class Resource:
         return {each.column: declared.get(each.column, each.column) for each in self.fields}
 
     def find(self, name: str) -> Field | None:
-        exact = [each for each in self.fields if each.column == name]
-        loose = [each for each in self.fields if _folded(each.column) == _folded(name)]
-        return next(iter(exact + loose), None)
+        found = self._matches(name)
+        return found[0] if len(found) == 1 else None
+
+    def _matches(self, name: str) -> list[Field]:
+        """The columns that are spelled most nearly like this."""
+        loose = _folded(name, "[ _-]")
+        return (
+            [each for each in self.fields if each.column == name]
+            or [each for each in self.fields if _folded(each.column) == _folded(name)]
+            or [each for each in self.fields if loose and _folded(each.column, r"[\W_]") == loose]
+        )
 
     def has(self, name: str) -> bool:
-        return name in self.lookups or self.find(name) is not None
+        return name in self.lookups or bool(self._matches(name))
 
     def column(self, name: str) -> Field:
         if name in self.lookups:
@@ -144,9 +162,11 @@ class Resource:
             raise InvalidInput(
                 f'"{name}" needs a record, and the schedule has no "source". Add one'
             )
-        raise InvalidInput(
-            unknown(f"{self.name} field", name, [*self.names.values(), *self.lookups])
-        )
+        if several := self._matches(name):
+            columns = " or ".join(f'"{each.column}"' for each in several)
+            raise InvalidInput(f'"{name}" could be {columns}. Write it exactly, or rename one')
+        known = map(_writable, [*self.names.values(), *self.lookups])
+        raise InvalidInput(unknown(f"{self.name} field", name, known))
 
 
 class Catalog:
@@ -197,7 +217,7 @@ class Catalog:
             raise AlreadyReported
         table_name = self.domain.table_name(name)
         if not (fields := self._columns(table_name)):
-            declared = any(each.type for each in spec.fields.values())
+            declared = spec.declared
             if self.database and (self.strict or not declared):
                 init = f'run "outpost domain init {self.domain.file}"'
                 remedy = init if declared else 'set "table", or declare "fields" and ' + init

@@ -90,6 +90,11 @@ class ResourceSpec(Spec):
     transitions: dict[str, TransitionSpec] = {}
     fields: dict[str, Annotated[FieldSpec, BeforeValidator(_typed)]] = {}
 
+    @property
+    def declared(self) -> bool:
+        """Whether `init` can create its table."""
+        return any(each.type for each in self.fields.values())
+
 
 class PeopleSpec(Spec):
     """The resource that recipients are found in."""

@@ -29,7 +29,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from outpost.domains.dialect import Dialect, qualified
+from outpost.domains.dialect import KEYS, Dialect, qualified
 from outpost.domains.fields import NUMBERS, Cascade, Field, Key, Sql, Term, kind_of
 from outpost.domains.values import TRUE_WORDS, stored_moment
 
@@ -191,7 +191,7 @@ class Sqlite(Dialect):
 
     def among(self, column: Sql, field: Field) -> Sql:
         # The plus lets the column's affinity convert 7 to '7', and back.
-        keys: Any = select(literal_column("+value")).select_from(func.json_each(bindparam("keys")))
+        keys: Any = select(literal_column("+value")).select_from(func.json_each(bindparam(KEYS)))
         return column.in_(keys)
 
     def pack(self, keys: Sequence[Key]) -> str:
@@ -258,9 +258,15 @@ class Sqlite(Dialect):
                 high = term.raw < f"{day + slack}~"
                 if comparator == "due":
                     # What cannot be a date of this century is looked at too, to be reported.
-                    return [or_(high, term.raw > "20~")]
+                    # So is 2026/03/31, which sorts after all the ISO dates of its year.
+                    year = (day + slack).year
+                    respelled = term.raw.between(f"{year}-13", f"{year}~")
+                    return [or_(high, term.raw > "20~", respelled)]
                 return [high] if "<" in comparator else [low] if ">" in comparator else [low, high]
         return []
+
+    def suspect(self, raw: Sql) -> Sql:
+        return raw.op("NOT GLOB", is_comparison=True)("????-??-??*")
 
     def day(self, value: date) -> Sql:
         return literal(_days(value))

@@ -3,9 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Text, and_, case, cast, exists, false, func, literal, null, or_, select, true
+from sqlalchemy import (
+    Select,
+    Text,
+    and_,
+    case,
+    cast,
+    exists,
+    false,
+    func,
+    literal,
+    null,
+    or_,
+    select,
+    true,
+)
 from sqlalchemy.exc import DBAPIError
 
 from outpost.domains import actions
@@ -57,12 +72,19 @@ class Step:
         self.row, selected, retention = _source(binding, schedule)
         row = self.row
         self._compiler = Compiler(row, binding.occasion, retention)
-        if schedule.source and schedule.source.filter is not None:
-            selected.append(
-                self._compile((*self._where, "source", "filter"), schedule.source.filter)
-            )
+        # A record whose fate hangs on a date that cannot be read is selected, in order to fail.
+        doubts = [self._skip(schedule, stage, guess=True)]
+        if schedule.source and (text := schedule.source.filter) is not None:
+            where = (*self._where, "source", "filter")
+            selected.append(self._compile(where, text, guess=True))
+            doubts.append(negated(self._compile(where, text, guess=False)))
         skip = self._skip(schedule, stage)
         verdicts = [(skip, _SKIP)]
+        dates = {id(each.raw): each for each in self._compiler.dates}.values()
+        self._dates = [(self._compiler.algebra.unreadable(each), each) for each in dates]
+        if self._dates:
+            unreadable = or_(*(condition for condition, _ in self._dates))
+            verdicts.append((and_(unreadable, or_(*doubts)), _UNREADABLE))
         self._tier = None
         if stage.lead is not None:
             with binding.problems.at(*self._where, "relativeTo"):
@@ -71,7 +93,7 @@ class Step:
                 position = stages.index(stage)
                 selected.append(tier.due(skip, retry_now, report_unreadable=position == 0))
                 verdicts.insert(0, (tier.unreadable, _UNREADABLE))
-                self._unreadable = f"{schedule.relative_to} is not an ISO date, such as 2026-03-31"
+                self._dates.insert(0, (tier.unreadable, tier.date))
                 for later in stages[position + 1 :] if schedule.catch_up == "latest" else []:
                     if stage.spec.action == later.spec.action == "notify":
                         crossed = Tier(binding, schedule, later, row).crossed
@@ -92,14 +114,16 @@ class Step:
         if self.action.changes_source:
             self._screen = self._screen.with_for_update(key_share=not self.action.removes)
 
-    def _compile(self, where: Where, text: str) -> Sql:
+    def _compile(self, where: Where, text: str, guess: bool) -> Sql:
         with self._binding.problems.at(*where):
-            return self._compiler.compile(text)
+            return self._compiler.compile(text, guess)
         return false()
 
-    def _skip(self, schedule: ScheduleSpec, stage: Stage) -> Sql:
+    def _skip(self, schedule: ScheduleSpec, stage: Stage, guess: bool = False) -> Sql:
         texts = {self._where: schedule.skip_if, stage.where: stage.spec.skip_if}
-        return or_(false(), *(self._compile((*at, "skipIf"), it) for at, it in texts.items() if it))
+        return or_(
+            false(), *(self._compile((*at, "skipIf"), it, guess) for at, it in texts.items() if it)
+        )
 
     def _grouping(self, read: set[str]) -> Sql | None:
         """A value that is equal for any two records of which one may affect the other's verdict.
@@ -166,11 +190,23 @@ class Step:
 
     def _pass_over(self, key: Key, verdict: int, page: Page) -> None:
         if verdict == _UNREADABLE:
-            page.failed[key] = self._unreadable
+            page.failed[key] = self._misspelled_date(key)
         elif verdict == _SKIP:
             page.skipped.append(key)
         elif verdict == _OVERTAKEN:
             page.overtaken.append(key)
+
+    def _misspelled_date(self, key: Key) -> str:
+        found = self._binding.database.execute(self._misspelled, [key]).first() or ()
+        for (_, date), value in zip(self._dates, found, strict=False):
+            if value is not None and date.field:
+                return f"{date.field.column} is {value!r:.60}, not an ISO date such as 2026-03-31"
+        return "a date could not be read"
+
+    @cached_property
+    def _misspelled(self) -> Select[Any]:
+        values = (case((wrong, cast(date.raw, Text))) for wrong, date in self._dates)
+        return select(*values).select_from(self.row.table).where(self.row.chosen)
 
     def end(self, page: Page) -> Page:
         if self._tier:

@@ -8,7 +8,8 @@ from outpost.model.errors import InvalidInput
 _TAG = r"\{\s*([#/][^{}\n]*?)\s*\}"
 # A tag that is alone on its line takes the line with it.
 _LOOP = re.compile(rf"^[ \t]*{_TAG}[ \t]*(?:\n|\Z)|{_TAG}", re.MULTILINE)
-_FIELD = re.compile(r"(\{\{|\}\})|\{ *([^\W\d]\w*) *\}")
+# Whatever looks meant as a field is taken for one, so that a mistake is refused and never sent.
+_FIELD = re.compile(r"(\{\{|\}\})|\{ *([\w$][^{}\n]*)\}")
 
 
 class Template:
@@ -22,20 +23,21 @@ class Template:
             raise InvalidInput(
                 f"{found:.100} is not a loop. Write {{#each records}}...{{/each}}, without nesting"
             )
-        self._sections = [_FIELD.split(section) for section in pieces[::3]]
-        self.fields = [name for parts in self._sections for name in parts[2::3] if name]
-        self._formats = [_format(parts) for parts in self._sections]
+        sections = [_FIELD.split(section) for section in pieces[::3]]
+        self.fields = [name.strip() for parts in sections for name in parts[2::3] if name]
+        self._formats = [_format(parts, self.fields) for parts in sections]
 
     def render(self, values: Mapping[str, str]) -> list[str]:
         """Each section, filled in for one record."""
-        return [section.format_map(values) for section in self._formats]
+        texts = [values[name] for name in self.fields]
+        return [section.format(*texts) for section in self._formats]
 
 
-def _format(parts: list[str]) -> str:
-    """The section for `str.format`, where only plain field names are left as placeholders."""
+def _format(parts: list[str], fields: list[str]) -> str:
+    """The section for `str.format`, with each field's position as its placeholder."""
     parts = parts.copy()
     parts[::3] = [text.replace("{", "{{").replace("}", "}}") for text in parts[::3]]
-    parts[2::3] = [name and f"{{{name}}}" for name in parts[2::3]]
+    parts[2::3] = [name and f"{{{fields.index(name.strip())}}}" for name in parts[2::3]]
     return "".join(filter(None, parts))
 
 

@@ -15,14 +15,13 @@ from sqlalchemy import (
     delete,
     exists,
     false,
-    func,
     literal,
     or_,
     select,
     true,
 )
 
-from outpost.domains.algebra import Algebra
+from outpost.domains.algebra import Algebra, holds_no_date
 from outpost.domains.binding import Binding
 from outpost.domains.domain import Stage
 from outpost.domains.fields import Field, Key, Sql
@@ -44,18 +43,17 @@ class Tier:
         self._rearm = schedule.rearm
         occasion = binding.occasion
         algebra = Algebra(binding.dialect, occasion)
-        self._date = date = algebra.moment(row.term(schedule.relative_to or ""))
-        assert date.raw is not None
+        self.date = date = algebra.moment(row.term(schedule.relative_to or ""))
         horizon = algebra.constant(stage.lead.after(occasion.now, occasion.zone))
         self._horizon = {kind: algebra.as_kind(horizon, kind) for kind in ("date", "datetime")}
         limit = self._horizon[date.kind]
         self._near = binding.dialect.bounds(date, "due", limit.constant)
         self.crossed = date.sql <= limit.sql
-        self.unreadable = and_(date.sql.is_(None), func.trim(cast(date.raw, Text)) != "")
+        self.unreadable = holds_no_date(date)
 
     def due(self, skip: Sql, retry_now: bool, report_unreadable: bool) -> Sql:
-        covers = marks.c.covers_day if self._date.kind == "date" else marks.c.covers_instant
-        covered: Sql = covers.op(">=", is_comparison=True)(self._date.sql)
+        covers = marks.c.covers_day if self.date.kind == "date" else marks.c.covers_instant
+        covered: Sql = covers.op(">=", is_comparison=True)(self.date.sql)
         waiting = (
             false() if retry_now else marks.c.retry_at > self._binding.occasion.now.timestamp()
         )

@@ -140,7 +140,7 @@ def test_dates_kept_as_text_work_and_an_unreadable_one_fails_alone(site):
     assert counts(result) == (2, 2, 0)
     assert result["errors"][0] == {
         "key": 3,
-        "cause": "title is not an ISO date, such as 2026-03-31",
+        "cause": "title is '25/06/2026', not an ISO date such as 2026-03-31",
     }
     assert counts(site.run("due")) == (0, 0, 0)
 
