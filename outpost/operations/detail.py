@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
 from outpost.model.bounds import Bounded
 from outpost.model.definition import Definition
-from outpost.model.entry import Entry, Status
+from outpost.model.entry import Status
 from outpost.model.instants import from_ms, seconds
 from outpost.model.retry import Retry
 from outpost.model.schedule import Overlap
@@ -92,16 +92,16 @@ def show(store: Store, name: str, *, domain: str | None = None, slots: int = 5) 
 
 def statistics(store: Store, name: str) -> Statistics:
     totals = survey.totals(store, name)
-    entries: list[Entry] = [*history.ended(store, name)]
+    entries = [*history.packed_ended(store, name)]
     tried = totals["success"] + totals["partial"] + totals["failed"] + totals["missed"]
-    ran = [entry for entry in entries if entry.count == 1]
+    ran = [entry for entry in entries if entry.slots == 1 and entry.started]
     return Statistics(
         totals,
         totals["success"] / tried if tried else None,
         len(entries),
-        _spread([entry.duration for entry in ran]),
+        _spread(entry.finished - entry.started for entry in ran if entry.finished),
         # A backfill is late by design.
-        _spread([entry.lateness for entry in ran if entry.origin != "backfill"]),
+        _spread(entry.started - entry.slot for entry in ran if entry.origin != "backfill"),
     )
 
 
@@ -133,8 +133,8 @@ def _policies(definition: Definition, notify: dict[str, Any]) -> Policies:
     )
 
 
-def _spread(measured: Sequence[float | None]) -> Spread | None:
-    values = sorted(value for value in measured if value is not None)
+def _spread(milliseconds: Iterable[int]) -> Spread | None:
+    values = sorted(value / 1000 for value in milliseconds)
     if not values:
         return None
     median, p95 = (values[math.ceil(len(values) * share) - 1] for share in (0.5, 0.95))

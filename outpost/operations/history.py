@@ -1,11 +1,12 @@
 """Questions to one history."""
 
+import math
 from collections.abc import Iterable
 from datetime import UTC, tzinfo
 
 from outpost.model.entry import IN_FLIGHT, STATUSES, Entry
 from outpost.model.errors import InvalidInput
-from outpost.model.instants import from_ms
+from outpost.model.instants import from_ms, to_ms
 from outpost.model.names import ONE_OFF
 from outpost.operations.lookup import find_schedule
 from outpost.operations.queries import (
@@ -17,6 +18,7 @@ from outpost.operations.queries import (
     read_moment,
 )
 from outpost.store import history
+from outpost.store.records import to_entry
 from outpost.store.store import Store
 
 MAX_IN_FLIGHT = 10_000
@@ -46,14 +48,15 @@ def log(
     if first and last and last < first:
         raise InvalidInput(f"until {last.isoformat()} is before since {first.isoformat()}")
     in_flight = MAX_IN_FLIGHT if not wanted or wanted.intersection(IN_FLIGHT) else 0
+    earliest, latest = to_ms(first) if first else -math.inf, to_ms(last) if last else math.inf
     found = [
         entry
-        for entry in history.entries(store, name, in_flight)
+        for entry in history.packed_entries(store, name, in_flight)
         if (not wanted or entry.status in wanted)
-        and (not first or entry.last_slot >= first)
-        and (not last or entry.slot <= last)
+        and (entry.last_slot or entry.slot) >= earliest
+        and entry.slot <= latest
     ]
-    return page_of(found[window], len(found), offset)
+    return page_of([to_entry(name, entry) for entry in found[window]], len(found), offset)
 
 
 def zone_of(store: Store, name: str, domain: str | None = None) -> tzinfo:

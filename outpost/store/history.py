@@ -1,11 +1,13 @@
 """Reading entries. Ended ones are in a list a schedule; those in flight come from their jobs."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
+from operator import attrgetter
 
-from outpost.model.entry import Entry
+from outpost.model.entry import IN_FLIGHT, Entry
 from outpost.model.names import ONE_OFF, schedule_of
 from outpost.store import keys
-from outpost.store.records import PackedEntry, read_entry, read_marker, to_entry
+from outpost.store.records import PackedEntry, read_marker, to_entry, unpack_entries
 from outpost.store.scripts import ONE_OFF_FAILED
 from outpost.store.store import Command, Store
 
@@ -16,33 +18,45 @@ _WAITING = {b"scheduled": "delayed", b"deferred": "waiting for the job before it
 
 def entries(store: Store, name: str, in_flight_limit: int = 1000) -> list[Entry]:
     """A whole history, latest slot first."""
+    return [to_entry(name, each) for each in packed_entries(store, name, in_flight_limit)]
+
+
+def packed_entries(store: Store, name: str, in_flight_limit: int) -> list[PackedEntry]:
+    """The same, for callers that pick a few: most of the cost of an entry is in `to_entry`."""
     # In this order, a job that ends meanwhile is read twice rather than not at all.
-    flying = in_flight(store, name, in_flight_limit)
-    over = [*ended(store, name)]
+    flying = _in_flight(store, name, in_flight_limit)
+    over = [*packed_ended(store, name)]
     if name == ONE_OFF:
-        over += ended(store, name, ONE_OFF_FAILED)
+        over += packed_ended(store, ONE_OFF_FAILED)
     # Pages of a list shift when an entry is added between them.
-    unique = {(e.slot, e.job_id, e.origin, e.published_at, e.status): e for e in over}
-    done = {(entry.job_id, entry.published_at) for entry in over}
-    flying = [e for e in flying if not e.ended and (e.job_id, e.published_at) not in done]
-    return sorted([*flying, *unique.values()], key=lambda entry: entry.slot, reverse=True)
+    unique = {(e.slot, e.job_id, e.origin, e.published, e.status): e for e in over}
+    times = {each.published for each in flying}
+    done = {(to_entry(name, e).job_id, e.published) for e in over if e.published in times}
+    flying = [e for e in flying if e.status in IN_FLIGHT and (e.job_id, e.published) not in done]
+    return sorted([*flying, *unique.values()], key=attrgetter("slot"), reverse=True)
 
 
-def ended(store: Store, name: str, list_name: str | None = None) -> Iterator[Entry]:
+def ended(store: Store, name: str) -> Iterator[Entry]:
     """Ended entries, the last to end first."""
-    key, start = keys.HISTORY + (list_name or name), 0
-    while True:
-        page = store.call("LRANGE", key, start, start + _PAGE - 1)
-        yield from (read_entry(name, packed) for packed in page)
+    return (to_entry(name, each) for each in packed_ended(store, name))
+
+
+def packed_ended(store: Store, list_name: str) -> Iterator[PackedEntry]:
+    for start in count(step=_PAGE):
+        page = store.call("LRANGE", keys.HISTORY + list_name, start, start + _PAGE - 1)
+        yield from unpack_entries(page)
         if len(page) < _PAGE:
             return
-        start += _PAGE
 
 
 def in_flight(store: Store, name: str, limit: int = 1000) -> list[Entry]:
     """Up to `limit` queued and running entries, from the highest job id down."""
+    return [to_entry(name, each) for each in _in_flight(store, name, limit)]
+
+
+def _in_flight(store: Store, name: str, limit: int) -> list[PackedEntry]:
     members = store.call("ZREVRANGEBYLEX", keys.FLIGHT, f"({name}!", f"[{name} ", "LIMIT", 0, limit)
-    found = jobs(store, [member.decode().split(" ", 1)[1] for member in members])
+    found = _packed_jobs(store, [member.decode().split(" ", 1)[1] for member in members])
     return [entry for entry in found if entry]
 
 
@@ -58,7 +72,12 @@ def job(store: Store, job_id: str) -> Entry | None:
 
 def jobs(store: Store, job_ids: Sequence[str]) -> list[Entry | None]:
     """The entries of jobs that have not expired."""
-    found: list[Entry | None] = []
+    found = zip(job_ids, _packed_jobs(store, job_ids), strict=True)
+    return [to_entry(schedule_of(job_id), each) if each else None for job_id, each in found]
+
+
+def _packed_jobs(store: Store, job_ids: Sequence[str]) -> list[PackedEntry | None]:
+    found: list[PackedEntry | None] = []
     for start in range(0, len(job_ids), _PAGE):
         page = job_ids[start : start + _PAGE]
         commands: list[Command] = []
@@ -69,15 +88,15 @@ def jobs(store: Store, job_ids: Sequence[str]) -> list[Entry | None]:
     return found
 
 
-def _job_entry(job_id: str, packed: bytes | None, state: list[bytes | None]) -> Entry | None:
+def _job_entry(job_id: str, packed: bytes | None, state: list[bytes | None]) -> PackedEntry | None:
     if packed is None:
         return None
-    marker = read_marker(packed)
     entry, status, started, worker, failures, losses, error = state
     if entry:
-        return read_entry(marker.name, entry)
+        return unpack_entries([entry])[0]
+    marker = read_marker(packed)
     running = status == b"started"
-    flying = PackedEntry(
+    return PackedEntry(
         holds=0,
         status="running" if running else "queued",
         origin=marker.origin,
@@ -97,7 +116,6 @@ def _job_entry(job_id: str, packed: bytes | None, state: list[bytes | None]) -> 
         error=(error or b"").decode(),
         traceback="",
     )
-    return to_entry(marker.name, flying)
 
 
 def lifetime(store: Store, job_id: str) -> int:

@@ -5,6 +5,7 @@ is a stored format: add only at the end.
 """
 
 import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from outpost.model.entry import Entry, Origin, Status
@@ -61,8 +62,13 @@ def read_marker(packed: bytes) -> Marker:
     return Marker(*json.loads(packed))
 
 
+def unpack_entries(packed: Iterable[bytes]) -> list[PackedEntry]:
+    text = b"[%b]" % b",".join(packed)
+    return [*map(PackedEntry._make, json.loads(text.decode(errors="replace")))]
+
+
 def read_entry(name: str, packed: bytes) -> Entry:
-    return to_entry(name, PackedEntry(*json.loads(packed.decode(errors="replace"))))
+    return to_entry(name, *unpack_entries([packed]))
 
 
 def to_entry(name: str, entry: PackedEntry) -> Entry:
