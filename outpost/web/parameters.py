@@ -65,6 +65,12 @@ class BackfillRange(Nothing):
     start: str = Field(alias="from", description=_MOMENT)
     end: str = Field(alias="to", description=_MOMENT)
     preview: bool = Field(default=False, strict=True, description="Publish nothing.")
+    include_forgotten: bool = Field(
+        default=False,
+        alias="includeForgotten",
+        strict=True,
+        description="Also slots that may have run, whose entries a full history has dropped.",
+    )
 
 
 class RetryChoice(Nothing):

@@ -1,6 +1,9 @@
 import pytest
 from playwright.sync_api import expect
 
+import outpost
+from outpost import Cron, Schedule
+from tests.support.waiting import eventually
 from tests.web.browser import PATIENT, shows, signed_in
 from tests.web.conftest import MARKUP
 
@@ -56,3 +59,23 @@ def test_a_backfill_is_previewed_before_it_is_published(page):
     page.click("[name=publish]")
     expect(page.locator(".entries .badge.success")).to_have_count(2, **PATIENT)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_backfill_repeats_forgotten_slots_only_when_told_to(site, page):
+    with outpost.connect(site.url) as queue:
+        queue.schedules.put(Schedule("brief", Cron("0 0 1 7 *"), "echo", keep=1))
+        queue.backfill("brief", "2020-01-01", "2021-12-31")
+        eventually(lambda: [each.ended for each in queue.history("brief")] == [True])
+        for key in queue.store.call("KEYS", "*schedule:brief:*"):  # as when the jobs expire
+            queue.store.call("DEL", key)
+
+    page.goto("/schedules/brief")
+    page.click("#open-backfill")
+    page.fill("[name=from]", "2020-01-01")
+    page.fill("[name=to]", "2021-12-31")
+    page.click("[name=preview]")
+    shows(page, "output", "Also left out: 1 slot that may have run")
+    expect(page.locator("[name=publish]")).to_be_disabled()
+    page.check("[name=forgotten]")
+    page.click("[name=preview]")
+    shows(page, "output", "1 slot to publish")

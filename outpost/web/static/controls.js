@@ -56,24 +56,24 @@ async function press(button) {
   if (document.activeElement === document.body) row.children[place]?.focus();
 }
 
-function describeBackfill({ slots, done, inFlight, unrecorded, historyFrom }) {
+function describeBackfill({ slots, done, inFlight, forgotten }) {
   const parts = [`${plural(slots.length, "slot")} to publish.`];
   if (done || inFlight) parts.push(`Left out: ${done} done, ${inFlight} in flight.`);
-  if (unrecorded) {
-    const reach = historyFrom ? `reaches back to ${historyFrom.slice(0, 10)}` : "is empty";
-    parts.push(`The history ${reach}, so ${unrecorded} of them may have run before.`);
+  if (forgotten) {
+    parts.push(`Also left out: ${plural(forgotten, "slot")} that may have run before the history filled up.`);
   }
   return parts.join(" ");
 }
 
 async function backfill(form, preview) {
-  const { from, to, publish } = form.elements;
+  const { from, to, forgotten, publish } = form.elements;
   const output = form.querySelector("output");
   // What is published is the range that was previewed, though "now" has moved since.
   const range = preview ? { from: from.value, to: to.value } : JSON.parse(publish.value);
   publish.disabled = true;
   try {
-    const answer = await post(form.dataset.url, JSON.stringify({ ...range, preview }));
+    const body = { ...range, preview, includeForgotten: forgotten.checked };
+    const answer = await post(form.dataset.url, JSON.stringify(body));
     output.className = "";
     output.value = preview ? describeBackfill(answer) : "";
     publish.value = JSON.stringify({ from: answer.start, to: answer.end });
