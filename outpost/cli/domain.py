@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from outpost.cli import options, signals
+from outpost.cli import options, signals, terminal
 from outpost.model.errors import InvalidInput, OutpostError
 
 if TYPE_CHECKING:
@@ -255,6 +255,6 @@ def _more(count: int, noun: str) -> None:
         _say(f"  ... and {count:,} more {noun}")
 
 
-def _say(line: str) -> None:
-    """A record's text must not move the cursor or recolour the terminal."""
-    click.echo("".join(c if c.isprintable() else repr(c)[1:-1] for c in line))
+def _say(text: str) -> None:
+    indent = text[: len(text) - len(text.lstrip(" "))]
+    click.echo(indent + terminal.line(text.lstrip(" ")))

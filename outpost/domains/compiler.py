@@ -51,8 +51,8 @@ class Compiler:
     def __init__(self, row: Row, occasion: Occasion, retention: Term | None = None) -> None:
         self.algebra = Algebra(row.catalog.dialect, occasion)
         self.readings: list[Reading] = []
-        # The record's fields that a guess was made about.
-        self.dates: list[Term] = []
+        # The record's fields that were guessed about, each with the condition for a guess.
+        self.dates: dict[int, tuple[Sql, Term]] = {}
         self._record = row
         self._now = self.algebra.constant(occasion.now)
         self._retention = retention
@@ -78,8 +78,9 @@ class Compiler:
         condition = self._condition(node, self._record)
         if any(subqueries(node)) or not self.algebra.dates:
             return condition
-        self.dates += self.algebra.dates
-        unreadable = or_(*map(self.algebra.unreadable, self.algebra.dates))
+        dates = {id(each.raw): (self.algebra.unreadable(each), each) for each in self.algebra.dates}
+        self.dates |= dates
+        unreadable = or_(*(wrong for wrong, _ in dates.values()))
         return or_(condition, unreadable) if guess else and_(condition, negated(unreadable))
 
     def _condition(self, node: Node, row: Row) -> Sql:

@@ -1,5 +1,6 @@
 """One connection to a domain's database, and its transactions."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -61,8 +62,10 @@ def database_url(domain: Domain) -> URL:
         if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
             path = domain.folder / Path(url.database or "").expanduser()
             return URL.create("sqlite", database=str(path))
+    # In a form that is not known, a password could be anywhere.
+    start = re.split(r"[^\w+./-]", text, maxsplit=1)[0]
     raise InvalidInput(
-        f'"{redact(text)}" is not a database URL. Write sqlite:///FILE or '
+        f'"{start:.60}{"..." * (start != text)}" is not a database URL. Write sqlite:///FILE or '
         "postgresql://USER:PASSWORD@HOST/NAME, with the password percent-encoded"
     )
 

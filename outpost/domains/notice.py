@@ -1,16 +1,18 @@
 """A notification: from records to messages in the outbox."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import case, select
 
 from outpost.domains import ledger
 from outpost.domains.binding import Binding, Effects, Reader, Rejected
 from outpost.domains.channels import Channel, open_channel
 from outpost.domains.compiler import Compiler
 from outpost.domains.fields import Key
+from outpost.domains.misspellings import misspelled_dates
 from outpost.domains.outbox import post
 from outpost.domains.people import People, Person
 from outpost.domains.problems import Where
@@ -44,8 +46,11 @@ class Notice:
         self._when = None
         if isinstance(spec, StandaloneSpec) and spec.when:
             with binding.problems.at(*where, "when"):
-                condition = Compiler(record, binding.occasion).compile(spec.when)
-                self._when = select(record.key_value).where(record.chosen, condition)
+                compiler = Compiler(record, binding.occasion)
+                may, must = (compiler.compile(spec.when, guess) for guess in (True, False))
+                certain = case((must, 1), else_=0)
+                self._when = select(record.key_value, certain).where(record.chosen, may)
+                self._causes = partial(misspelled_dates, record, [*compiler.dates.values()])
         people = binding.domain.spec.people
         self._personal = [name for name in spec.channels if people and name in people.addresses]
         self._shared = [
@@ -77,7 +82,10 @@ class Notice:
         """`source_keys` runs parallel to `keys`."""
         pairs = list(zip(keys, source_keys, strict=True))
         if self._when is not None:
-            matching = set(self._binding.database.execute(self._when, keys).scalars())
+            found = self._binding.database.execute(self._when, keys).all()
+            matching = {row[0]: row[1] for row in found}
+            if causes := self._causes([key for key in matching if not matching[key]]):
+                raise Rejected({origin: causes[key] for key, origin in pairs if key in causes})
             pairs = [pair for pair in pairs if pair[0] in matching]
         effects = Effects()
         records = self._read(pairs)

@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
-    Select,
     Text,
     and_,
     case,
@@ -33,6 +31,7 @@ from outpost.domains.database import cause_of
 from outpost.domains.domain import Stage
 from outpost.domains.fields import Key, Sql, Term
 from outpost.domains.history import own_events
+from outpost.domains.misspellings import misspelled_dates
 from outpost.domains.problems import AlreadyReported, Where
 from outpost.domains.resources import Row
 from outpost.domains.specs import AUDIT, ScheduleSpec
@@ -57,6 +56,8 @@ class Page:
     skipped: list[Key] = field(default_factory=list)
     # Skipped for good, since a more urgent tier is due as well.
     overtaken: list[Key] = field(default_factory=list)
+    # They fail, once the values to blame have been fetched.
+    misspelled: list[Key] = field(default_factory=list)
     failed: dict[Key, str] = field(default_factory=dict)
     effects: Effects = field(default_factory=Effects)
 
@@ -80,8 +81,7 @@ class Step:
             doubts.append(negated(self._compile(where, text, guess=False)))
         skip = self._skip(schedule, stage)
         verdicts = [(skip, _SKIP)]
-        dates = {id(each.raw): each for each in self._compiler.dates}.values()
-        self._dates = [(self._compiler.algebra.unreadable(each), each) for each in dates]
+        self._dates = [*self._compiler.dates.values()]
         if self._dates:
             unreadable = or_(*(condition for condition, _ in self._dates))
             verdicts.append((and_(unreadable, or_(*doubts)), _UNREADABLE))
@@ -186,27 +186,16 @@ class Step:
                 for row in rows:
                     self._pass_over(row[0], row[1], page)
             self._attempt(ready, page)
+        page.failed |= misspelled_dates(self.row, self._dates, page.misspelled)
         return self.end(page)
 
     def _pass_over(self, key: Key, verdict: int, page: Page) -> None:
         if verdict == _UNREADABLE:
-            page.failed[key] = self._misspelled_date(key)
+            page.misspelled.append(key)
         elif verdict == _SKIP:
             page.skipped.append(key)
         elif verdict == _OVERTAKEN:
             page.overtaken.append(key)
-
-    def _misspelled_date(self, key: Key) -> str:
-        found = self._binding.database.execute(self._misspelled, [key]).first() or ()
-        for (_, date), value in zip(self._dates, found, strict=False):
-            if value is not None and date.field:
-                return f"{date.field.column} is {value!r:.60}, not an ISO date such as 2026-03-31"
-        return "a date could not be read"
-
-    @cached_property
-    def _misspelled(self) -> Select[Any]:
-        values = (case((wrong, cast(date.raw, Text))) for wrong, date in self._dates)
-        return select(*values).select_from(self.row.table).where(self.row.chosen)
 
     def end(self, page: Page) -> Page:
         if self._tier:

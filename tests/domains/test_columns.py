@@ -107,3 +107,27 @@ def test_a_mistyped_sqlite_path_is_a_warning_and_is_never_created(sqlite_site, p
     with pytest.raises(DatabaseUnavailable):
         init_tables(sqlite_site.domain)
     assert not (sqlite_site.folder / "dtaa.db").exists()
+
+
+def test_a_notification_is_not_dropped_for_an_unreadable_date(site):
+    site.sql("CREATE TABLE certs (id SERIAL, live INT, ends TEXT)")
+    site.insert("certs", "ends", ("2026-06-20",), ("20/06/2026",), ("2030-01-01",))
+    define(site, "action: update, input: {live: 1}")
+    with site.file.open("a") as file:
+        file.write(
+            "\n  notifications: {soon: {resource: Cert, on: updated, when: daysUntil(ends) < 30, "
+            "channels: desk, template: {subject: '{id}'}}}"
+        )
+
+    result = site.run("job")
+    assert counts(result) == (2, 1, 0) and "'20/06/2026'" in result["errors"][0]["cause"]
+    assert site.sent("desk") == [(None, "1")]
+
+
+@pytest.mark.parametrize("text", ["host=db password=hunter2", "Server=db;Pwd=hunter2"])
+def test_a_connection_string_in_another_form_is_refused_without_its_password(sqlite_site, text):
+    sqlite_site.url = text
+    define(sqlite_site, "action: delete")
+
+    [problem] = sqlite_site.check()
+    assert "is not a database URL" in problem and "hunter2" not in problem

@@ -113,7 +113,7 @@ def one_schedule(line):
         ("domain: {name: a, resources: {A: {table: a., fields: {n: date}}}}", "is not a table"),
         (one_schedule("source: {resource: A, filter: }"), "^5: .*filter: it has no value"),
         ("domain: {name: default}", "taken by outpost"),
-        ("domain: {name: a, database: 'mysql://u:secret@h/d'}", r'"mysql://u:\*\*\*@h/d" is not'),
+        ("domain: {name: a, database: 'mysql://u:secret@h/d'}", r'"mysql\.{3}" is not a data'),
         ("domain:\n  name: café\n".encode("latin-1"), "^2: .*UTF-8"),
         ("#" * 300_000, "larger than 256 KiB"),
         ("domain: " + "[" * 100_000, "nested more than 32"),
