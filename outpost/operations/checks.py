@@ -48,18 +48,23 @@ class CheckReport:
 def check_schedules(
     schedules: Sequence[Schedule], handlers: Collection[str], now: datetime
 ) -> CheckReport:
-    upcoming = cache(lambda trigger: next_slots(trigger, now, _SAMPLED))
+    following = cache(lambda trigger, count: next_slots(trigger, now, count))
+
+    def upcoming(schedule: Schedule) -> list[datetime]:
+        sampled = schedule.run_id is not None or callable(schedule.input)
+        return following(schedule.slots, _SAMPLED if sampled else _SHOWN)
+
     first: dict[str, _Answers] = {}
     for schedule in schedules:
         with suppress(Exception):  # reported when it is asked again
-            first[schedule.name] = _answers(schedule, upcoming(schedule.slots))
+            first[schedule.name] = _answers(schedule, upcoming(schedule))
     if any({"run_id", "input"} & {*code_only_fields(each)} for each in schedules):
         # Into the next second, to catch a function that reads the clock only that finely.
         time.sleep(1 - time.time() % 1)
     ours = {each.queue for each in schedules if isinstance(each.handler, str)}
     checked, findings = [], []
     for schedule in schedules:
-        name, slots, handler = schedule.name, upcoming(schedule.slots), schedule.handler
+        name, slots, handler = schedule.name, upcoming(schedule), schedule.handler
         problems = (
             *_check_handler(schedule, handlers),
             *_check_rq_call(schedule, ours),

@@ -106,26 +106,26 @@ class WallClockTrigger(Trigger):
         low, high = _reached(self.zone, after, "after"), _reached(self.zone, until, "until")
         total = self._count_wall_times(low, high)
         for gap in gaps(self.zone, after, until):
-            before_gap = _position(gap.start - _TICK)
-            total -= self._count_wall_times(before_gap, _position(gap.end - _TICK))
-            if self.skipped_time == "shift":
+            lost = self._count_in(gap)
+            total -= lost
+            if lost and self.skipped_time == "shift":
                 # The times in the gap share one slot with the time at its end, if that is one.
-                total += self._has_shifted_slot(gap)
+                total += not self._matches(gap.end)
         return total
 
     def skipped_times(self, after: datetime, until: datetime) -> list[datetime]:
         skipped = super().skipped_times(after, until)
         if self.skipped_time == "skip":
             for gap in gaps(self.zone, after, until):
-                wall = (gap.start - _TICK).replace(second=0, microsecond=0)
-                while (wall := wall + _MINUTE) < gap.end:
-                    if self._matches(wall):
-                        skipped.append(wall)
+                if self._count_in(gap):
+                    wall = (gap.start - _TICK).replace(second=0, microsecond=0)
+                    while (wall := wall + _MINUTE) < gap.end:
+                        if self._matches(wall):
+                            skipped.append(wall)
         return skipped
 
-    def _has_shifted_slot(self, gap: Gap) -> bool:
-        lost = self._count_wall_times(_position(gap.start - _TICK), _position(gap.end - _TICK))
-        return lost > 0 and not self._matches(gap.end)
+    def _count_in(self, gap: Gap) -> int:
+        return self._count_wall_times(_position(gap.start - _TICK), _position(gap.end - _TICK))
 
     def _matches(self, wall: datetime) -> bool:
         return self._count_wall_times(_position(wall - _TICK), _position(wall)) > 0
