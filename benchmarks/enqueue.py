@@ -17,7 +17,8 @@ def enqueue(rounds: Rounds) -> Iterator[Figure]:
         ("publish against enqueue, one at a time", "enqueue", rounds.size(3_000)),
         ("publish_many against enqueue_many", "enqueue_many", rounds.size(10_000)),
     ):
-        samples = rounds.interleave({name: partial(_run, name, function, count) for name in _SIDES})
+        runs = {name: partial(_run, name, function, count) for name in _SIDES}
+        samples = rounds.interleave(runs, usual=9)
         yield Figure(title, "µs a job", samples, {"RQ": 2})
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from outpost.model.errors import InvalidInput
 from outpost.model.names import suggestion
 from outpost.store.offers import Offer, one_off_offer
-from outpost.store.publishing import Verdict, batch_of, batches, conflict, publish
+from outpost.store.publishing import Verdict, batches, conflict, publish_one_offs
 from outpost.store.store import Store
 
 _FIELDS = ("id", "handler", "run_id", "input", "at", "queue", "timeout", "retry")
@@ -15,7 +15,7 @@ _PUBLISHED, _CONFLICT = Verdict.PUBLISHED.value, Verdict.CONFLICT.value
 
 def publish_one(store: Store, offer: Offer) -> bool:
     """Whether the job is new."""
-    verdict = publish(store, batch_of([offer]), "one-off").verdicts
+    verdict = publish_one_offs(store, offer.packed, offer.queue)
     if verdict == _CONFLICT:
         raise conflict(offer.job_id)
     return verdict == _PUBLISHED
@@ -27,7 +27,7 @@ def publish_many(store: Store, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
     A conflict is raised after the others have been published.
     """
     offers = [_offer(store, job) for job in jobs]
-    verdicts = "".join([publish(store, batch, "one-off").verdicts for batch in batches(offers)])
+    verdicts = "".join(publish_one_offs(store, b.packed, b.queues) for b in batches(offers))
     if (place := verdicts.find(_CONFLICT)) >= 0:
         raise conflict(offers[place].job_id)
     return [verdict == _PUBLISHED for verdict in verdicts]

@@ -77,6 +77,12 @@ def publish(store: Store, batch: Batch, origin: Origin, now: int | None = None) 
     return _send(store, batch, origin, now, "", "")
 
 
+def publish_one_offs(store: Store, packed: bytes, queues: str) -> str:
+    """The verdicts of `publish` alone. Applications wait for this call, so it sends the least."""
+    reply: bytes = store.run("publish_one_off", packed, queues)
+    return reply.partition(b" ")[0].decode()
+
+
 def publish_in_place(
     store: Store, offer: Offer, origin: Origin, worker: str, lease: float, now: int | None = None
 ) -> Receipt:
@@ -122,7 +128,7 @@ def _send(
     store: Store, batch: Batch, origin: Origin, now: int | None, holder: str, worker: str
 ) -> Receipt:
     script, names = ("publish_one_off", ()) if origin == "one-off" else ("publish", batch.names)
-    reply = store.run(script, origin, now or "", batch.packed, batch.queues, holder, worker, *names)
+    reply = store.run(script, batch.packed, batch.queues, origin, now or "", holder, worker, *names)
     words, claimed = reply if holder else (reply, None)
     verdicts, at, *discarded = words.decode().split()
     return Receipt(verdicts, discarded, claimed and read_claim(holder, claimed), int(at))

@@ -1,16 +1,16 @@
 -- What both publishing scripts share. They return words: one with a letter for each offer
 -- (publishing.Verdict), the time, and the schedules whose cursor was discarded. For a holder, its
 -- claim comes beside them.
--- ARGV: origin, now or '', packed offers, their queues, lease holder or '', worker
+-- ARGV: packed offers, their queues, and optionally origin, now or '', lease holder or '', worker
 -- uses: clock waking
 
-local origin, offers, holder = ARGV[1], ARGV[3], ARGV[5]
-now = tonumber(ARGV[2]) or now
+local offers, origin, holder = ARGV[1], ARGV[3], ARGV[5] or ''
+now = ARGV[4] and tonumber(ARGV[4]) or now
 local published = digits(now)
 local pushes, flight, claimed = {}, {}, false
 
 -- Lua does not roll back, so what could make a write fail is checked before the first.
-for queue in string.gmatch(ARGV[4], '%S+') do
+for queue in string.gmatch(ARGV[2], '%S+') do
   redis.call('LLEN', key.rq_queue .. queue)
   pushes[queue] = {}
 end
