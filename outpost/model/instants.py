@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from outpost.model.errors import InvalidInput
+from outpost.triggers.trigger import require_aware
 
 Duration = float | timedelta
 
@@ -30,13 +31,7 @@ def iso(ms: int) -> str:
 
 
 def aware(instant: object, field: str) -> datetime:
-    if not isinstance(instant, datetime):
-        raise InvalidInput(f"{field} must be a datetime with a time zone, not {instant!r}")
-    if instant.utcoffset() is None:
-        raise InvalidInput(
-            f"{field} {instant.isoformat()} is naive: give it a time zone, "
-            "such as tzinfo=datetime.UTC"
-        )
+    instant = require_aware(instant, field, InvalidInput)
     if not 1970 <= instant.year <= _LAST_YEAR:
         raise InvalidInput(f"{field} {instant.isoformat()} is outside the years 1970-{_LAST_YEAR}")
     return instant.astimezone(UTC)

@@ -1,5 +1,6 @@
 """A plain RQ job, for workers that know nothing of outpost."""
 
+import inspect
 import json
 import pickle
 import re
@@ -24,6 +25,9 @@ class RqCall:
     fingerprint: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        if inspect.isroutine(self.function):
+            path = f"{self.function.__module__}.{self.function.__qualname__}"
+            raise InvalidInput(f'RqCall takes a dotted path, not the function: write "{path}"')
         if not (isinstance(self.function, str) and re.fullmatch(r"\w+(\.\w+)+", self.function)):
             raise InvalidInput(
                 f'RqCall function {self.function!r} must be a dotted path, as in "package.function"'

@@ -84,23 +84,12 @@ class Schedule:
                 f'when must be a trigger, such as Cron("0 2 * * *") or parse_trigger("every 5m"), '
                 f"not {self.when!r}"
             )
-        if isinstance(self.handler, RqCall):
-            if self.input is not None or self.retry is not None:
-                raise InvalidInput("an RqCall takes args and kwargs, and neither input nor retry")
-            if self.queue == DEFAULT_QUEUE:
-                self._set("queue", STOCK_QUEUE)
-        elif isinstance(self.handler, str):
-            check_text(self.handler, "handler", 2 * MAX_NAME)
-        else:
-            raise InvalidInput(f"handler must be a handler's name, not {self.handler!r}")
+        self._set("queue", check_work(self.handler, self.input, self.retry, self.queue))
         if self.run_id is not None and not callable(self.run_id):
             check_text(self.run_id, "run_id")
         if not callable(self.input):
             encode(self.input, "input", MAX_INPUT)
-        if self.queue != DEFAULT_QUEUE:
-            check_name(self.queue, "queue")
         self._set("timeout", seconds(self.timeout, "timeout"))
-        check_retry(self.retry)
 
     def _check_policies(self) -> None:
         if self.max_late_ms is not None:
@@ -148,6 +137,23 @@ def by_name(schedules: Iterable[Schedule]) -> dict[str, Schedule]:
             raise InvalidInput(f'two schedules are named "{schedule.name}"')
         found[check_not_local(schedule.name)] = schedule
     return found
+
+
+def check_work(handler: object, input: object, retry: Retry | None, queue: str) -> str:
+    """What a schedule and a one-off job have in common. Returns the queue that the job goes to."""
+    if isinstance(handler, str):
+        check_text(handler, "handler", 2 * MAX_NAME)
+    elif not isinstance(handler, RqCall):
+        name = getattr(handler, "name", None) or getattr(handler, "__name__", None)
+        remedy = f': write handler="{name}"' if isinstance(name, str) else f", not {handler!r}"
+        raise InvalidInput(f"handler must be a handler's name{remedy}")
+    elif input is not None or retry is not None:
+        raise InvalidInput("an RqCall takes args and kwargs, and neither input nor retry")
+    elif queue == DEFAULT_QUEUE:
+        return STOCK_QUEUE
+    if retry is not None:
+        check_retry(retry)
+    return queue if queue == DEFAULT_QUEUE else check_name(queue, "queue")
 
 
 def check_window(max_late_ms: float) -> float:

@@ -7,21 +7,18 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from outpost.model.errors import InvalidInput
 from outpost.model.instants import Duration, aware, from_ms, seconds, to_ms
 from outpost.model.names import (
     DEFAULT_QUEUE,
-    MAX_NAME,
     ONE_OFF,
-    check_name,
     check_one_off_id,
     check_text,
     default_run_id,
     slot_job_id,
 )
-from outpost.model.retry import Retry, check_retry
-from outpost.model.rq_call import STOCK_QUEUE, RqCall
-from outpost.model.schedule import DEFAULT_TIMEOUT, Schedule
+from outpost.model.retry import Retry
+from outpost.model.rq_call import RqCall
+from outpost.model.schedule import DEFAULT_TIMEOUT, Schedule, check_work
 from outpost.model.settings import Settings
 from outpost.model.values import MAX_INPUT, canonical, digest, dumps, encode, quoted
 from outpost.store.records import STOCK_FUNCTION
@@ -103,12 +100,7 @@ def one_off_offer(
     mode: Mode = "",
 ) -> Offer:
     check_one_off_id(id)
-    if isinstance(handler, RqCall):
-        if input is not None or retry is not None:
-            raise InvalidInput("an RqCall takes args and kwargs, and neither input nor retry")
-        queue = STOCK_QUEUE if queue == DEFAULT_QUEUE else queue
-    else:
-        check_text(handler, "handler", 2 * MAX_NAME)
+    queue = check_work(handler, input, retry, queue)
     due = 0 if at is None else to_ms(aware(at, "at"))
     return _pack(
         settings,
@@ -118,9 +110,9 @@ def one_off_offer(
         handler,
         id if run_id is None else check_text(run_id, "run_id"),
         input,
-        queue if queue is DEFAULT_QUEUE else check_name(queue, "queue"),
+        queue,
         DEFAULT_TIMEOUT if timeout is DEFAULT_TIMEOUT else seconds(timeout, "timeout"),
-        retry and check_retry(retry),
+        retry,
         "one-off",
         due,
         run_id is None,

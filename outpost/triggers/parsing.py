@@ -33,7 +33,7 @@ def parse_trigger(text: str, time_zone: str = "UTC", start: date | None = None) 
     require_text(text, "trigger")
     load_zone(time_zone)
     if start is not None and type(start) is not date:
-        require_aware(start, "start")  # type: ignore[arg-type]
+        require_aware(start, "start")
     phrase = normalize(text)
     if re.match(r"\d{4}-\d\d?-|\d{4}-?w\d|\d{8}(t|$)", phrase):
         return _once(phrase.upper().replace(", ", ","), time_zone)

@@ -85,14 +85,15 @@ class Trigger(ABC):
 initialize = object.__setattr__
 
 
-def require_aware(instant: datetime, field: str) -> None:
+def require_aware(instant: object, field: str, error: type[ValueError] = TriggerError) -> datetime:
     if not isinstance(instant, datetime):
-        raise TriggerError(f"{field} must be a datetime with a time zone, not {instant!r}")
+        raise error(f"{field} must be a datetime with a time zone, not {instant!r}")
     if instant.utcoffset() is None:
-        raise TriggerError(
+        raise error(
             f"{field} {instant.isoformat()} is naive: give it a time zone, "
             "such as tzinfo=datetime.UTC"
         )
+    return instant
 
 
 def require_text(text: str, field: str) -> None:

@@ -1,10 +1,11 @@
+import shutil
 from datetime import UTC, date, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outpost import Cron, Every, InvalidInput, Schedule
+from outpost import Cron, Every, InvalidInput, RqCall, Schedule, Workflow
 from outpost.model.definition import dump_definition, load_definition
 from outpost.model.instants import to_ms
 from outpost.store import controls, definitions, history, leases, publishing
@@ -207,7 +208,9 @@ def test_bounds_agree_with_filtering_the_plain_trigger(zone, rule, excluded, cut
         ({"name": "a\n"}, "line break"),
         ({"name": "n" * 129}, "the limit is 128"),
         ({"when": "* * * * *"}, "when must be a trigger"),
-        ({"handler": print}, "handler must be a handler's name"),
+        ({"handler": 7}, "handler must be a handler's name, not 7"),
+        ({"handler": print}, 'write handler="print"'),
+        ({"handler": Workflow("invoices")}, 'write handler="invoices"'),
         ({"input": {1, 2}}, "input is not JSON"),
         ({"input": "\ud800"}, "input is not JSON"),
         ({"queue": "a b"}, "queue"),
@@ -228,6 +231,11 @@ def test_an_invalid_schedule_is_refused_with_its_cause(fields, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
         Schedule(**{"name": "s", "when": Every(1), "handler": "h"} | fields)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_an_rq_call_given_a_function_is_told_its_dotted_path():
+    with pytest.raises(InvalidInput, match='write "shutil.disk_usage"'):
+        RqCall(shutil.disk_usage)
 
 
 def test_a_replacement_goes_before_waiting_backfills_and_leaves_them(store):
