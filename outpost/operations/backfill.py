@@ -11,7 +11,6 @@ from outpost.model.instants import from_ms, iso, to_ms
 from outpost.model.names import slot_job_id
 from outpost.model.schedule import Schedule
 from outpost.operations.detail import next_slots
-from outpost.operations.history import MAX_IN_FLIGHT
 from outpost.operations.queries import Moment, read_moment
 from outpost.operations.startable import Startable, startable
 from outpost.store import history, survey
@@ -88,7 +87,7 @@ def _plan(source: Startable, start: Moment, end: Moment, include_forgotten: bool
             "Split it into shorter ranges"
         )
     slots = next_slots(schedule.slots, first - _TICK, count)
-    entries = history.entries(store, schedule.name, MAX_IN_FLIGHT)
+    entries = history.entries(store, schedule.name)
     kept = [entry for entry in entries if entry.origin != "manual"]
     # A job can outlast its line in the history.
     jobs = history.jobs(store, [slot_job_id(schedule.name, to_ms(slot)) for slot in slots])

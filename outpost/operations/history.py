@@ -21,8 +21,6 @@ from outpost.store import history
 from outpost.store.records import to_entry
 from outpost.store.store import Store
 
-MAX_IN_FLIGHT = 10_000
-
 
 def log(
     store: Store,
@@ -34,10 +32,12 @@ def log(
     status: str | Iterable[str] | None = None,
     offset: int = 0,
     limit: int | None = 100,
+    in_flight_limit: float = math.inf,
 ) -> Page[Entry]:
     """Latest slot first. `name` may be `ONE_OFF`. Dates are read in the schedule's zone.
 
-    `status` is one or several, in a list or separated by commas.
+    `status` is one or several, in a list or separated by commas. Every job in flight is read,
+    unless a view that refreshes itself sets `in_flight_limit`.
     """
     window = check_paging(offset, limit)
     given = [status] if isinstance(status, str) else status or ()
@@ -47,7 +47,7 @@ def log(
     last = read_moment(until, "until", zone, now, day_end=True) if until else None
     if first and last and last < first:
         raise InvalidInput(f"until {last.isoformat()} is before since {first.isoformat()}")
-    in_flight = MAX_IN_FLIGHT if not wanted or wanted.intersection(IN_FLIGHT) else 0
+    in_flight = in_flight_limit if not wanted or wanted.intersection(IN_FLIGHT) else 0
     earliest, latest = to_ms(first) if first else -math.inf, to_ms(last) if last else math.inf
     found = [
         entry

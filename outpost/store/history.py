@@ -1,5 +1,6 @@
 """Reading entries. Ended ones are in a list a schedule; those in flight come from their jobs."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import count
 from operator import attrgetter
@@ -16,12 +17,12 @@ _STATE = ("entry", "status", "started", "worker_name", "failures", "losses", "la
 _WAITING = {b"scheduled": "delayed", b"deferred": "waiting for the job before it"}
 
 
-def entries(store: Store, name: str, in_flight_limit: int = 1000) -> list[Entry]:
+def entries(store: Store, name: str) -> list[Entry]:
     """A whole history, latest slot first."""
-    return [to_entry(name, each) for each in packed_entries(store, name, in_flight_limit)]
+    return [to_entry(name, each) for each in packed_entries(store, name)]
 
 
-def packed_entries(store: Store, name: str, in_flight_limit: int) -> list[PackedEntry]:
+def packed_entries(store: Store, name: str, in_flight_limit: float = math.inf) -> list[PackedEntry]:
     """The same, for callers that pick a few: most of the cost of an entry is in `to_entry`."""
     # In this order, a job that ends meanwhile is read twice rather than not at all.
     flying = _in_flight(store, name, in_flight_limit)
@@ -49,15 +50,25 @@ def packed_ended(store: Store, list_name: str) -> Iterator[PackedEntry]:
             return
 
 
-def in_flight(store: Store, name: str, limit: int = 1000) -> list[Entry]:
+def in_flight(store: Store, name: str, limit: float = math.inf) -> list[Entry]:
     """Up to `limit` queued and running entries, from the highest job id down."""
     return [to_entry(name, each) for each in _in_flight(store, name, limit)]
 
 
-def _in_flight(store: Store, name: str, limit: int) -> list[PackedEntry]:
-    members = store.call("ZREVRANGEBYLEX", keys.FLIGHT, f"({name}!", f"[{name} ", "LIMIT", 0, limit)
-    found = _packed_jobs(store, [member.decode().split(" ", 1)[1] for member in members])
-    return [entry for entry in found if entry]
+def count_in_flight(store: Store, name: str) -> int:
+    return int(store.call("ZLEXCOUNT", keys.FLIGHT, f"[{name} ", f"({name}!"))
+
+
+def _in_flight(store: Store, name: str, limit: float) -> list[PackedEntry]:
+    job_ids: list[str] = []
+    below = f"({name}!".encode()
+    while wanted := int(min(limit - len(job_ids), 10 * _PAGE)):
+        members = store.call("ZREVRANGEBYLEX", keys.FLIGHT, below, f"[{name} ", "LIMIT", 0, wanted)
+        job_ids += [member.decode().split(" ", 1)[1] for member in members]
+        if len(members) < wanted:
+            break
+        below = b"(" + members[-1]
+    return [entry for entry in _packed_jobs(store, job_ids) if entry]
 
 
 def job(store: Store, job_id: str) -> Entry | None:

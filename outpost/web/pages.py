@@ -17,6 +17,7 @@ from outpost.model.instants import from_ms
 from outpost.model.names import ONE_OFF
 from outpost.operations import detail, fleet, history, lookup, runs
 from outpost.store import definitions
+from outpost.store.history import count_in_flight
 from outpost.web import chart, graph, timeline
 from outpost.web.access import identify
 from outpost.web.attention import fleet_concerns, schedule_concern
@@ -26,6 +27,7 @@ from outpost.web.site import Site
 
 ROWS = 25
 _CONCERNS = 5
+MOST_IN_FLIGHT = 2000
 
 Values = dict[str, Any]
 
@@ -127,9 +129,19 @@ def _one_off(site: Site, view: View, now: datetime) -> Values:
 def _history(site: Site, view: View, name: str) -> Values:
     # One reading serves the table and the chart.
     page = history.log(
-        site.store, name, status=view.status, offset=view.offset, limit=2 * chart.BARS
+        site.store,
+        name,
+        status=view.status,
+        offset=view.offset,
+        limit=2 * chart.BARS,
+        in_flight_limit=MOST_IN_FLIGHT,
     )
-    return {"page": page, "entries": page.items[:ROWS], "chart": chart.chart(page.items)}
+    return {
+        "page": page,
+        "entries": page.items[:ROWS],
+        "chart": chart.chart(page.items),
+        "unlisted": max(count_in_flight(site.store, name) - MOST_IN_FLIGHT, 0),
+    }
 
 
 def _job(site: Site, view: View, now: datetime, id: str) -> Values:
