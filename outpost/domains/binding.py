@@ -88,4 +88,4 @@ class Reader:
     def read(self, keys: Sequence[Key]) -> dict[Key, Sequence[Any]]:
         if not self.names:
             return dict.fromkeys(keys, ())
-        return {row[0]: row[1:] for row in self._binding.database.execute(self._query, keys).all()}
+        return {row[0]: row[1:] for row in self._binding.database.fetch(self._query, keys)}

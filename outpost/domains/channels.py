@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from outpost.domains.destination import local_path
 from outpost.domains.environment import expand
-from outpost.domains.values import to_json
 from outpost.model.errors import InvalidInput
 from outpost.operations.mail import Mailer
 from outpost.operations.services import Undelivered, defuse, is_mail, notify, open_service
@@ -39,9 +39,9 @@ class Channel:
         """False for anything that could name more than one recipient."""
         return True
 
-    def defuse(self, value: str) -> str:
-        """A record's value, made safe for a message."""
-        return value
+    def defuse(self, values: Sequence[str]) -> Sequence[str]:
+        """Records' values, made safe for a message."""
+        return values
 
     def check(self) -> None:
         """Refuse a URL that can never work. Contacts nothing."""
@@ -60,7 +60,8 @@ class FileChannel(Channel):
         self._path = path
 
     def send(self, messages: Sequence[Message]) -> None:
-        content = "".join([_LINE % tuple(map(to_json, message)) for message in messages])
+        columns = [_quoted(column) for column in zip(*messages, strict=True)]
+        content = "".join(map(_LINE.__mod__, zip(*columns, strict=True)))
         # Some readers also end a line at these, which JSON leaves bare.
         for character in "\x85\u2028\u2029":
             content = content.replace(character, f"\\u{ord(character):04x}")
@@ -76,6 +77,10 @@ class FileChannel(Channel):
                     os.fsync(file.fileno())
         except OSError as error:
             raise Undelivered(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def _quoted(texts: Sequence[str | None]) -> list[str]:
+    return ["null" if text is None else encode_basestring(text) for text in texts]
 
 
 def _drop_torn_line(descriptor: int) -> None:
@@ -100,8 +105,8 @@ class ServiceChannel(Channel):
     def accepts(self, address: str) -> bool:
         return bool(_PHONE.fullmatch(address) or _HANDLE.fullmatch(address))
 
-    def defuse(self, value: str) -> str:
-        return defuse(value, self._url)
+    def defuse(self, values: Sequence[str]) -> Sequence[str]:
+        return [defuse(value, self._url) for value in values]
 
     def check(self) -> None:
         from apprise.common import NOTIFY_SCHEMA_MAP  # type: ignore[attr-defined]

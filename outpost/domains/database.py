@@ -86,6 +86,15 @@ class Database:
         parameters = None if keys is None else {KEYS: self.dialect.pack(keys)}
         return self.connection.execute(statement, parameters)
 
+    def fetch(self, query: Executable, keys: Sequence[Key] | None = None) -> list[Any]:
+        """The rows as the driver's own tuples, which cost a fraction of SQLAlchemy's."""
+        with self.execute(query, keys) as result:
+            try:
+                return list(result.cursor.fetchall())
+            except sqlite3.Error as error:
+                # SQLite does a query's work as its rows are fetched.
+                raise DBAPIError.instance(None, None, error, sqlite3.Error) from None
+
     def read(self, work: Callable[[], T]) -> T:
         return self._transact(work, None)
 

@@ -112,7 +112,7 @@ class Courier:
         return self._database.execute(query.limit(1)).first() is not None
 
     def _claim(self, query: Any) -> list[Item]:
-        items = [*map(Item._make, self._database.execute(query.order_by(outbox.c.id)).all())]
+        items = [*map(Item._make, self._database.fetch(query.order_by(outbox.c.id)))]
         now = time.time()
         lapsing = [
             item.id

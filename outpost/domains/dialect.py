@@ -1,12 +1,12 @@
 """What SQLite and PostgreSQL do differently. Everything else is written once, over this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Table, func
 from sqlalchemy.exc import DBAPIError
 
 from outpost.domains.fields import Cascade, Field, Key, Sql, Term
@@ -103,8 +103,14 @@ class Dialect(ABC):
         ...
 
     @abstractmethod
-    def new_uuid(self, field: Field) -> Sql:
+    def uuid_text(self) -> Sql:
         ...
+
+    def new_uuid(self, field: Field) -> Sql:
+        """Without hyphens if the column has room for the digits alone."""
+        uuid = self.uuid_text()
+        short = "(32)" in field.declared_type
+        return self.typed(func.replace(uuid, "-", "") if short else uuid, field)
 
     def bounds(self, term: Term, comparator: str, constant: Any) -> list[Sql]:
         """Cheap conditions on the raw column that hold whenever the comparison does."""
@@ -143,6 +149,10 @@ class Dialect(ABC):
         """A day moved by days, or an instant by microseconds. A fraction is dropped."""
 
 
+def quoted(connection: Connection, names: Iterable[str], separator: str = ", ") -> str:
+    return separator.join(map(connection.dialect.identifier_preparer.quote_identifier, names))
+
+
 def qualified(connection: Connection, table: str) -> str:
     """`name` or `schema.name`, quoted for a statement."""
-    return ".".join(map(connection.dialect.identifier_preparer.quote_identifier, table.split(".")))
+    return quoted(connection, table.split("."), ".")

@@ -1,7 +1,7 @@
 """A notification: from records to messages in the outbox."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from outpost.domains.people import People, Person
 from outpost.domains.problems import Where
 from outpost.domains.resources import Row
 from outpost.domains.specs import ActionSpec, NotificationSpec, StandaloneSpec
-from outpost.domains.template import Template, compose
+from outpost.domains.template import Columns, Template, one_line
 from outpost.domains.values import display, to_json
 
 Target = tuple[str, str | None]
@@ -88,14 +88,13 @@ class Notice:
                 raise Rejected({origin: causes[key] for key, origin in pairs if key in causes})
             pairs = [pair for pair in pairs if pair[0] in matching]
         effects = Effects()
-        records = self._read(pairs)
-        targets = self._targets(pairs, records, effects)
-        rows = self._rows(records, targets)
+        columns = self._read(pairs)
+        rows = self._rows(columns, self._targets(pairs, columns, effects))
         while chunk := list(islice(rows, _CHUNK)):
             if self._spec.batched:
-                columns = ("schedule", "run_id", "message", "sections")
+                names = ("schedule", "run_id", "message", "sections")
                 connection = self._binding.database.connection
-                self._binding.dialect.insert_rows(connection, ledger.lines.name, columns, chunk)
+                self._binding.dialect.insert_rows(connection, ledger.lines.name, names, chunk)
             else:
                 post(
                     self._binding.database,
@@ -106,27 +105,25 @@ class Notice:
                 )
         return effects
 
-    def _read(self, pairs: list[tuple[Key, Key]]) -> list[dict[str, str]]:
+    def _read(self, pairs: list[tuple[Key, Key]]) -> Columns:
         zone = self._binding.occasion.zone
-        records: list[dict[str, str]] = [{} for _ in pairs]
+        columns = {}
         for position, reader in enumerate(self._readers):
             keys = [pair[position] for pair in pairs]
             found = reader.read(keys)
-            if gone := {
-                pair[1]: "the record is gone" for pair in pairs if pair[position] not in found
-            }:
-                raise Rejected(gone)
-            for column, (name, field) in enumerate(zip(reader.names, reader.fields, strict=True)):
-                for record, key in zip(records, keys, strict=True):
-                    record[name] = display(found[key][column], field, zone)
-        return records
+            if gone := [pair[1] for pair in pairs if pair[position] not in found]:
+                raise Rejected(dict.fromkeys(gone, "the record is gone"))
+            rows = [found[key] for key in keys]
+            for n, (name, field) in enumerate(zip(reader.names, reader.fields, strict=True)):
+                columns[name] = [display(row[n], field, zone) for row in rows]
+        return columns
 
     def _targets(
-        self, pairs: list[tuple[Key, Key]], records: list[dict[str, str]], effects: Effects
+        self, pairs: list[tuple[Key, Key]], columns: Columns, effects: Effects
     ) -> list[list[Target]]:
         """For each record, each channel and address once."""
         if self._people is None:
-            return [[*self._shared]] * len(records)
+            return [[*self._shared]] * len(pairs)
         recipients, noun = self._spec.recipients, self._people.resource
         common: dict[str, Target] = {}
         gaps = []
@@ -135,7 +132,7 @@ class Notice:
                 gaps.append(f'no {noun} has the role "{role}"')
             for person in holders:
                 common |= self._addresses(person, gaps)
-        named = [record[recipients.field] if recipients.field else "" for record in records]
+        named = columns[recipients.field] if recipients.field else [""] * len(pairs)
         people = self._people.with_keys(filter(None, set(named)))
         reach: dict[str, list[Target]] = {}
         reasons = {}
@@ -176,22 +173,28 @@ class Notice:
                 gaps.append(f"{self._people.resource} {person.key:.80} has {lack}")
         return found
 
-    def _rows(self, records: list[dict[str, str]], targets: list[list[Target]]) -> Iterator[Any]:
-        binding, labels = self._binding, {}
-        for record, reached in zip(records, targets, strict=True):
-            texts: dict[str, Any] = {}
-            for target in reached:
-                channel = target[0]
-                if channel not in texts:
-                    defuse = self._channels[channel].defuse
-                    values = {name: defuse(value) for name, value in record.items()}
-                    sections = self._subject.render(values), self._body.render(values)
-                    texts[channel] = (
-                        to_json(sections) if self._spec.batched else compose([sections])
-                    )
-                if not self._spec.batched:
-                    yield (*target, *texts[channel])
-                    continue
-                if target not in labels:
-                    labels[target] = to_json([self._name, *target])
-                yield binding.schedule, binding.run_id, labels[target], texts[channel]
+    def _rows(self, columns: Columns, targets: list[list[Target]]) -> Iterator[Any]:
+        """Rows of the outbox, or of the batched lines."""
+        schedule, run_id = self._binding.schedule, self._binding.run_id
+        label = cache(lambda target: to_json([self._name, *target]))
+        place = {name: n for n, name in enumerate(self._channels)}
+        versions = [self._render(each, columns, len(targets)) for each in self._channels.values()]
+        records = zip(targets, zip(*versions, strict=True), strict=True)
+        if self._spec.batched:
+            return (
+                (schedule, run_id, label(target), texts[place[target[0]]])
+                for reached, texts in records
+                for target in reached
+            )
+        return (
+            target + texts[place[target[0]]] for reached, texts in records for target in reached
+        )
+
+    def _render(self, channel: Channel, columns: Columns, count: int) -> Iterator[Any]:
+        """Each record's subject and body, or for a batched message their sections as JSON."""
+        safe = {name: channel.defuse(values) for name, values in columns.items()}
+        if self._spec.batched:
+            subjects, bodies = self._subject.sections(safe, count), self._body.sections(safe, count)
+            return map(to_json, zip(subjects, bodies, strict=True))
+        lines = map(one_line, self._subject.texts(safe, count))
+        return zip(lines, self._body.texts(safe, count), strict=True)

@@ -53,7 +53,7 @@ def close_batches(database: Database, domain: Domain, schedule: str, holder: str
 def _close_some(database: Database, domain: Domain, schedule: str, holder: str) -> int:
     order = (lines.c.run_id, lines.c.message, lines.c.id)
     query = select(*order, lines.c.sections).where(lines.c.schedule == schedule).order_by(*order)
-    rows = database.execute(query.limit(MAX_LINES)).all()
+    rows = database.fetch(query.limit(MAX_LINES))
     batches = [list(batch) for _, batch in groupby(rows, lambda row: row[:2])]
     if len(rows) == MAX_LINES and len(batches) > 1:
         batches.pop()  # It may go on in the next rows.

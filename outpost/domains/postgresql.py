@@ -34,7 +34,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import UserDefinedType
 
-from outpost.domains.dialect import KEYS, Dialect, qualified
+from outpost.domains.dialect import KEYS, Dialect, qualified, quoted
 from outpost.domains.fields import MOMENTS, NUMBERS, Cascade, Field, Key, Sql, Term, kind_of
 from outpost.domains.values import TRUE_WORDS, to_json
 
@@ -102,6 +102,10 @@ def _matches(value: Sql, pattern: str) -> Sql:
     return value.op("~", is_comparison=True)(literal(pattern))
 
 
+def _iso_text(moment: Sql) -> Sql:
+    return func.to_json(moment).op("#>>")(literal_column("'{}'"))
+
+
 class Postgresql(Dialect):
     code_points = "C"
     rescans = False
@@ -140,7 +144,7 @@ class Postgresql(Dialect):
     ) -> None:
         import psycopg
 
-        names = ", ".join(map(connection.dialect.identifier_preparer.quote_identifier, columns))
+        names = quoted(connection, columns)
         # Names are quoted for a statement with parameters, which this is not.
         statement = f"COPY {qualified(connection, table)} ({names}) FROM STDIN".replace("%%", "%")
         driver: Any = connection.connection.driver_connection
@@ -166,17 +170,17 @@ class Postgresql(Dialect):
         return column == any_(cast(bindparam(KEYS), _Named(f"{field.cast_type}[]")))
 
     def pack(self, keys: Sequence[Key]) -> str:
-        if all(type(key) is int for key in keys):
+        if {*map(type, keys)} <= {int}:
             return f"{{{to_json(keys)[1:-1]}}}"
-        quoted = (str(key).replace("\\", "\\\\").replace('"', '\\"') for key in keys)
-        return '{"' + '","'.join(quoted) + '"}'
+        escaped = (str(key).replace("\\", "\\\\").replace('"', '\\"') for key in keys)
+        return '{"' + '","'.join(escaped) + '"}'
 
     def typed(self, value: Sql, field: Field) -> Sql:
         return cast(value, _Named(field.cast_type))
 
     def readable(self, raw: Sql, field: Field) -> Sql:
         if field.stored in MOMENTS:
-            return func.to_json(raw).op("#>>")(literal_column("'{}'"))
+            return _iso_text(raw)
         return raw if field.stored in (*NUMBERS, "boolean", "binary") else cast(raw, Text)
 
     def comparable(self, raw: Sql, field: Field) -> Sql:
@@ -201,7 +205,7 @@ class Postgresql(Dialect):
         if field.stored == "boolean":
             return term.sql != 0
         if field.stored == "string" and field.kind in MOMENTS:
-            return func.to_json(term.sql).op("#>>")(literal_column("'{}'"))
+            return _iso_text(term.sql)
         return self.typed(term.sql, field)
 
     def stored_value(self, value: Any, field: Field) -> Any:
@@ -212,16 +216,15 @@ class Postgresql(Dialect):
     def json_text(self, raw: Sql, field: Field) -> Sql:
         if field.stored == "datetime":
             raw = cast(raw, _INSTANT)
-        return func.coalesce(cast(func.to_json(raw), Text), "null")
+        # The text of these is their JSON, and to_json looks the type up for every row.
+        plain = field.declared_type in ("boolean", "smallint", "integer", "bigint")
+        return func.coalesce(cast(raw if plain else func.to_json(raw), Text), "null")
 
     def as_json(self, text: Sql) -> Sql:
         return cast(text, JSON)
 
-    def new_uuid(self, field: Field) -> Sql:
-        uuid = cast(func.gen_random_uuid(), Text)
-        return self.typed(
-            func.replace(uuid, "-", "") if "(32)" in field.declared_type else uuid, field
-        )
+    def uuid_text(self) -> Sql:
+        return cast(func.gen_random_uuid(), Text)
 
     def suspect(self, raw: Sql) -> Sql:
         return false()

@@ -29,7 +29,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from outpost.domains.dialect import KEYS, Dialect, qualified
+from outpost.domains.dialect import KEYS, Dialect, qualified, quoted
 from outpost.domains.fields import NUMBERS, Cascade, Field, Key, Sql, Term, kind_of
 from outpost.domains.values import TRUE_WORDS, stored_moment
 
@@ -184,7 +184,7 @@ class Sqlite(Dialect):
     def insert_rows(
         self, connection: Connection, table: str, columns: Sequence[str], rows: Sequence[Any]
     ) -> None:
-        names = ", ".join(map(connection.dialect.identifier_preparer.quote_identifier, columns))
+        names = quoted(connection, columns)
         marks = ", ".join("?" * len(columns))
         statement = f"INSERT INTO {qualified(connection, table)} ({names}) VALUES ({marks})"
         connection.exec_driver_sql(statement, list(rows))
@@ -239,9 +239,8 @@ class Sqlite(Dialect):
     def as_json(self, text: Sql) -> Sql:
         return text
 
-    def new_uuid(self, field: Field) -> Sql:
-        uuid = func.outpost_uuid()
-        return func.replace(uuid, "-", "") if "(32)" in field.declared_type else uuid
+    def uuid_text(self) -> Sql:
+        return func.outpost_uuid()
 
     def bounds(self, term: Term, comparator: str, constant: Any) -> list[Sql]:
         if term.raw is None or term.field is None:

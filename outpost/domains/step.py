@@ -172,7 +172,7 @@ class Step:
             query = query.where(row.key.is_not(None))
         else:
             query = query.where(row.key > binding.dialect.typed(literal(after), row.resource.key))
-        keys: Keys = binding.database.execute(query).scalars().all()
+        keys: Keys = [row[0] for row in binding.database.fetch(query)]
         if keys and isinstance(keys[-1], bytes):
             raise InvalidInput(f'the keys of {row.resource.name} are binary. Set another "key"')
         return keys
@@ -180,7 +180,7 @@ class Step:
     def act(self, keys: Keys) -> Page:
         page = Page()
         for wave in [keys] if self._group is None else self._waves(keys, page):
-            rows = self._binding.database.execute(self._screen, wave).all()
+            rows = self._binding.database.fetch(self._screen, wave)
             ready = [row[0] for row in rows if row[1] == _ACT]
             if len(ready) < len(rows):
                 for row in rows:
@@ -213,7 +213,7 @@ class Step:
         query = self._screen.add_columns(self._group)
         earlier: Counter[Any] = Counter()
         waves: dict[int, list[Key]] = {}
-        for key, verdict, group in self._binding.database.execute(query, keys).all():
+        for key, verdict, group in self._binding.database.fetch(query, keys):
             if verdict == _ACT or earlier[group]:
                 waves.setdefault(earlier[group], []).append(key)
                 earlier[group] += 1

@@ -1,7 +1,8 @@
 """Message templates: `{field}` and `{#each records}...{/each}`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 
 from outpost.model.errors import InvalidInput
 
@@ -10,6 +11,9 @@ _TAG = r"\{\s*([#/][^{}\n]*?)\s*\}"
 _LOOP = re.compile(rf"^[ \t]*{_TAG}[ \t]*(?:\n|\Z)|{_TAG}", re.MULTILINE)
 # Whatever looks meant as a field is taken for one, so that a mistake is refused and never sent.
 _FIELD = re.compile(r"(\{\{|\}\})|\{ *([\w$][^{}\n]*)\}")
+
+# For each field, its text in every record.
+Columns = Mapping[str, Sequence[str]]
 
 
 class Template:
@@ -27,10 +31,16 @@ class Template:
         self.fields = [name.strip() for parts in sections for name in parts[2::3] if name]
         self._formats = [_format(parts, self.fields) for parts in sections]
 
-    def render(self, values: Mapping[str, str]) -> list[str]:
-        """Each section, filled in for one record."""
-        texts = [values[name] for name in self.fields]
-        return [section.format(*texts) for section in self._formats]
+    def sections(self, columns: Columns, count: int) -> Iterator[tuple[str, ...]]:
+        """For each of `count` records, every section filled in."""
+        return zip(*(self._fill(each, columns, count) for each in self._formats), strict=True)
+
+    def texts(self, columns: Columns, count: int) -> Iterator[str]:
+        """For each of `count` records, the text of a message about it alone."""
+        return self._fill("".join(self._formats), columns, count)
+
+    def _fill(self, form: str, columns: Columns, count: int) -> Iterator[str]:
+        return map(str.format, repeat(form, count), *(columns[name] for name in self.fields))
 
 
 def _format(parts: list[str], fields: list[str]) -> str:
@@ -43,8 +53,6 @@ def _format(parts: list[str], fields: list[str]) -> str:
 
 def _join(records: Sequence[Sequence[str]]) -> str:
     """One text from several records' sections. What is outside a loop comes from the first."""
-    if len(records) == 1:
-        return "".join(records[0])
     return "".join(
         "".join(record[n] for record in records) if n % 2 else section
         for n, section in enumerate(records[0])
@@ -54,7 +62,11 @@ def _join(records: Sequence[Sequence[str]]) -> str:
 def compose(records: Sequence[Sequence[Sequence[str]]]) -> tuple[str, str]:
     """A message's subject and body, from those of each of its records."""
     subject = _join([record[0] for record in records])
-    if not subject.isprintable():
-        # A line break in a subject would start another header.
-        subject = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", subject).strip()
-    return subject, _join([record[1] for record in records])
+    return one_line(subject), _join([record[1] for record in records])
+
+
+def one_line(subject: str) -> str:
+    """A line break in a subject would start another header."""
+    if subject.isprintable():
+        return subject
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", subject).strip()

@@ -131,3 +131,18 @@ def test_a_connection_string_in_another_form_is_refused_without_its_password(sql
 
     [problem] = sqlite_site.check()
     assert "is not a database URL" in problem and "hunter2" not in problem
+
+
+def test_text_that_cannot_be_decoded_fails_its_record_alone(sqlite_site):
+    site = sqlite_site
+    site.library(
+        """
+        schedules:
+          job: {recurrence: daily, source: {resource: Loan}, action: notify, channels: [desk],
+            template: {subject: "{title}"}}
+        """
+    )
+    site.sql("INSERT INTO loans (title) VALUES ('a'), ('b'), (CAST(x'e9' AS TEXT)), ('d')")
+
+    assert [each["key"] for each in site.run("job")["errors"]] == [3]
+    assert site.sent("desk") == [(None, "a"), (None, "b"), (None, "d")]
