@@ -189,7 +189,7 @@ def restore(
         path
         for each in archives
         for path in ([each] if each.is_file() else sorted(each.rglob("*")))
-        if path == each or path.suffix in (".csv", ".jsonl")
+        if path == each or path.suffix.lower() in (".csv", ".jsonl")
     ]
     count = restore_archives(_read(file, flags)[1], resource, paths)
     click.echo(json.dumps({"restored": count}) if as_json else f"Restored {count:,} rows.")

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from json.encoder import encode_basestring
+from json.encoder import encode_basestring  # type: ignore[attr-defined]
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote

@@ -49,14 +49,25 @@ def read_document(path: Path, problems: Problems) -> Any:
         line, message = error.line, error.message
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
-        remedy = "Indent with spaces" if "'\\t'" in str(error.problem) else _QUOTE_IT
-        message = f"this is not valid YAML: {error.problem}. {remedy}"
+        message = f"this is not valid YAML: {error.problem}. {_remedy(error, content, line)}"
     except YAMLError as error:
         line = content.count(b"\n", 0, getattr(error, "position", 0)) + 1
         message = f"{str(error).splitlines()[0]}. Save the file as UTF-8 text"
     problems.add_at_line(line, message)
     problems.raise_any()
     return None
+
+
+def _remedy(error: MarkedYAMLError, content: bytes, line: int) -> str:
+    """Text that was pasted from a web page or a chat brings mistakes that are hard to see."""
+    near = content.splitlines()[max(line - 2, 0) : line]
+    if "'\\t'" in str(error.problem):
+        return "Indent with spaces"
+    if near and near[-1].startswith(b"```"):
+        return "Remove the ``` lines"
+    if any("\N{NO-BREAK SPACE}".encode() in each for each in near):
+        return "Replace the no-break spaces on this line or the one above with plain ones"
+    return _QUOTE_IT
 
 
 class _Builder:

@@ -30,7 +30,7 @@ from sqlalchemy import (
     select,
     text,
 )
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.dialects.postgresql import REGCLASS, insert
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import UserDefinedType
 
@@ -78,6 +78,11 @@ SELECT n.nspname || '.' || c.relname,
         AND attnum = ANY (confkey) ORDER BY array_position(confkey, attnum))
 FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE confrelid = to_regclass(:table) AND confdeltype = 'c'
+"""
+_SEQUENCE = """
+SELECT name, coalesce(pg_sequence_last_value(name::regclass), 0) AS last
+FROM pg_get_serial_sequence(:table, :key) AS name
+WHERE has_sequence_privilege(name, 'UPDATE') AND has_sequence_privilege(name, 'SELECT, USAGE')
 """
 # One value that a cast refuses would fail the whole query, so text is matched first.
 _ISO = (
@@ -160,11 +165,15 @@ class Postgresql(Dialect):
         connection.exec_driver_sql(f"ANALYZE (SKIP_LOCKED) {qualified(connection, table.name)}")
 
     def follow_keys(self, connection: Connection, table: str, key: Field) -> None:
-        if key.has_default:
-            name = qualified(connection, table)
-            largest = select(func.max(column(key.column))).select_from(text(name)).scalar_subquery()
-            sequence = func.pg_get_serial_sequence(name, key.column)
-            connection.execute(select(func.setval(sequence, func.greatest(largest, 1))))
+        if not (key.has_default and key.stored == "integer"):
+            return
+        table_name = qualified(connection, table)
+        sequence = connection.execute(text(_SEQUENCE), {"table": table_name, "key": key.column})
+        if found := sequence.first():
+            largest = select(func.max(column(key.column))).select_from(text(table_name))
+            # Never backwards: later keys may be in use in archives and history.
+            if (value := connection.execute(largest).scalar() or 0) > found.last:
+                connection.execute(select(func.setval(cast(found.name, REGCLASS), value)))
 
     def among(self, column: Sql, field: Field) -> Sql:
         return column == any_(cast(bindparam(KEYS), _Named(f"{field.cast_type}[]")))

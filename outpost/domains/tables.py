@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+import structlog
 from sqlalchemy import func, select
 
 from outpost.domains.archive_files import read_archive
@@ -23,6 +24,8 @@ from outpost.domains.specs import AUDIT
 from outpost.domains.values import coerce, to_json
 from outpost.domains.variables import Occasion, RecordField
 from outpost.model.errors import InvalidInput, NotFound, Refused
+
+log = structlog.get_logger()
 
 
 def init_tables(domain: Domain, records: Path | None = None) -> list[str]:
@@ -83,7 +86,9 @@ def _fill(binding: Binding, path: Path, created: Iterable[str]) -> None:
             isinstance(it, dict) and it for it in records
         ):
             problems.add((name,), shape)
-        elif name in created:
+        elif name not in created:
+            log.warning("records_not_loaded", resource=name, cause="its table exists already")
+        else:
             resource = binding.catalog.resource(name)
             defaults = {
                 key: it.default
@@ -97,16 +102,16 @@ def _fill(binding: Binding, path: Path, created: Iterable[str]) -> None:
                         row[resource.column(key).column] = _stored(binding, resource, key, value)
                 if not problems:
                     _insert(binding.database, resource, [row])
-            binding.dialect.follow_keys(
-                binding.database.connection, resource.table_name, resource.key
-            )
     problems.raise_any()
 
 
 def _insert(database: Database, resource: Resource, rows: list[dict[str, Any]]) -> None:
-    columns = [name for name in rows[0] if not resource.column(name).generated]
-    values = [tuple(row.get(name) for name in columns) for row in rows]
-    database.dialect.insert_rows(database.connection, resource.table_name, columns, values)
+    """A column that a row lacks gets its default."""
+    for names, alike in groupby(rows, lambda row: [*row]):
+        columns = [name for name in names if not resource.column(name).generated]
+        values = [tuple(row[name] for name in columns) for row in alike]
+        database.dialect.insert_rows(database.connection, resource.table_name, columns, values)
+    database.dialect.follow_keys(database.connection, resource.table_name, resource.key)
 
 
 def _row(catalog: Catalog, name: str) -> Row:
@@ -129,7 +134,7 @@ def restore_archives(domain: Domain, resource_name: str, paths: Iterable[Path]) 
             resource = _row(Catalog(domain, database, domain.problems()), resource_name).resource
             count = 0
             for path in paths:
-                rows = read_archive(path, resource.fields)
+                rows = read_archive(path, resource.find)
                 while chunk := list(islice(rows, 2000)):
                     _insert(database, resource, chunk)
                     count += len(chunk)

@@ -9,7 +9,7 @@ from outpost.domains.archive import ArchiveFailure
 from outpost.domains.archive_files import read_archive, stage
 from outpost.domains.fields import Field
 from outpost.domains.tables import restore_archives
-from outpost.model.errors import Refused
+from outpost.model.errors import InvalidInput, Refused
 from tests.domains.site import counts
 
 TEXTS = ["=1+1", " @x", "-5", "'q", "", None, 'a,"b"\r\nc', "\\x41", "é\u2028", "\t", "7"]
@@ -66,7 +66,7 @@ def test_csv_cells_are_reversible_and_never_formulas(tmp_path_factory, values):
     fields = [Field("=name", "string", "string")]
     stage(path, "csv", fields, [[value] for value in values])
 
-    assert [row["=name"] for row in read_archive(path, fields)] == values
+    assert [row["=name"] for row in read_archive(path, {"=name": fields[0]}.get)] == values
     with path.open(newline="") as file:
         assert not any(row[0].lstrip().startswith(tuple("=+-@")) for row in csv.reader(file))
 
@@ -77,7 +77,7 @@ def test_large_rows_make_small_pages(site, monkeypatch):
     site.insert("loans", "title", *[("x" * 3000,)] * 10, ("y" * 20_000,))
 
     assert counts(site.run("job")) == (11, 0, 0)
-    sizes = [len(list(read_archive(path, []))) for path in files(site)]
+    sizes = [len(list(read_archive(path, {}.get))) for path in files(site)]
     assert sum(sizes) == 11 and max(sizes) <= 3
 
 
@@ -102,7 +102,7 @@ def test_rows_that_cannot_be_deleted_stay_out_of_the_archive(site):
     result = site.run("job")
     assert counts(result) == (1, 2, 0)
     assert "would also delete rows of notes" in result["errors"][0]["cause"]
-    assert [row["id"] for row in read_archive(files(site)[0], [])] == ["2"]
+    assert [row["id"] for row in read_archive(files(site)[0], {}.get)] == ["2"]
     assert site.value("SELECT count(*) FROM notes") == 1
 
 
@@ -132,7 +132,7 @@ def test_a_stop_on_either_side_of_the_commit_doubles_and_loses_nothing(
     site.run("job")
 
     [path] = files(site)
-    assert len(list(read_archive(path, []))) == 5 and path.suffix == ".csv"
+    assert len(list(read_archive(path, {}.get))) == 5 and path.suffix == ".csv"
 
 
 def test_history_is_kept_for_each_resources_own_retention(site):
@@ -168,3 +168,71 @@ def test_history_is_kept_for_each_resources_own_retention(site):
     assert [each[2] for each in site.events()] == ["x"]
     restore_archives(site.domain, "_audit", files(site))
     assert site.events()[:2] == before
+
+
+def restore(site, name, text):
+    site.sql("CREATE TABLE parcel (id SERIAL, sent_on DATE, weight REAL, note TEXT DEFAULT 'none')")
+    site.define("resources: {Parcel: {}}")
+    (path := site.folder / name).write_bytes(text.encode())
+    restore_archives(site.domain, "Parcel", [path])
+    return site.rows("SELECT id, CAST(sent_on AS TEXT), weight, note FROM parcel ORDER BY id")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffid;sent_on;weight;note\r\n7;2026-03-04;1.5;a,b\r\n;;;\r\n",
+        '"id";"sent_on";"weight";"note"\n7;2026-03-04;1.5;"a,b"\n',
+        "id\tsent_on\tweight\tnote\n7\t2026-03-04\t1.5\ta,b\n  \n",
+        '\nID, Sent On ,weight,note,\n7,2026-03-04,1.5,"a,b",\n,,,,\n',
+    ],
+)
+def test_an_archive_that_a_spreadsheet_saved_restores_the_same_rows(site, text):
+    assert restore(site, "a.csv", text) == [(7, "2026-03-04", 1.5, "a,b")]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("2;04/03/2026;1", "sent_on is '04/03/2026'. Write a date like"),
+        ("2;2026-03-04;1,5", "weight is '1,5'. Write a number like"),
+        ("2;2026-03-04", "the row has 2 cells, and the header 3"),
+    ],
+)
+def test_a_respelled_archive_is_refused_by_line(site, row, message):
+    with pytest.raises(InvalidInput, match=f"a.csv:3: .*{message}"):
+        restore(site, "a.csv", f"id;sent_on;weight\n1;2026-03-04;1\n{row}\n")
+    assert site.rows("SELECT * FROM parcel") == []
+
+
+def test_stray_text_in_a_column_of_dates_is_restored_as_it_was(sqlite_site):
+    site = sqlite_site
+    site.library(archiving())
+    site.insert("loans", "due_on", ("04/03/2026",), ("",), (1772582400,))
+    site.run("job")
+
+    restore_archives(site.domain, "Loan", files(site))
+    assert site.column("SELECT due_on FROM loans") == ["04/03/2026", "", 1772582400]
+
+
+def test_each_json_line_keeps_its_own_columns(site):
+    rows = restore(site, "A.JSONL", '{"id": 1}\n{"id": 2, "note": "kept"}\n')
+    assert rows == [(1, None, None, "none"), (2, None, None, "kept")]
+
+
+def test_new_keys_follow_the_restored_ones(site):
+    restore(site, "a.csv", "id\n1\n2\n")
+    site.insert("parcel", "note", ("new",))
+    assert site.column("SELECT id FROM parcel ORDER BY id") == [1, 2, 3]
+
+
+def test_a_restore_never_hands_out_an_archived_key_again(postgresql_site):
+    site = postgresql_site
+    site.library(archiving())
+    site.generate("loans", "member_id", "1", 5)
+    site.run("job")
+    (path := site.folder / "one.csv").write_text("id\n2\n")
+
+    restore_archives(site.domain, "Loan", [path])
+    site.insert("loans", "title", ("new",))
+    assert site.column("SELECT id FROM loans ORDER BY id") == [2, 6]

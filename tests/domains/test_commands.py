@@ -96,3 +96,21 @@ def test_a_wrong_record_leaves_no_table_half_filled(tmp_path):
         init_tables(domain, tmp_path / "r.yaml")
     assert init_tables(domain) == ["a"]
     assert (tmp_path / "home/x.sqlite").exists()
+
+
+def test_records_with_and_without_a_key_load_together(site):
+    site.define("resources: {Shelf: {fields: {label: string}}}")
+    (records := site.folder / "r.yaml").write_text("Shelf: [{id: 1, label: a}, {label: b}]")
+
+    init_tables(site.domain, records)
+    assert site.rows("SELECT id, label FROM shelf ORDER BY id") == [(1, "a"), (2, "b")]
+
+
+def test_init_says_which_records_it_left_out(sqlite_site, project):
+    site = sqlite_site
+    site.library()
+    (records := site.folder / "r.yaml").write_text("Loan: [{title: a}]")
+
+    done = project.run("domain", "init", site.file, "--records", records)
+    assert "records_not_loaded" in done.stderr and "Loan" in done.stderr
+    assert site.rows("SELECT * FROM loans") == []

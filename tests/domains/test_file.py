@@ -108,6 +108,8 @@ def one_schedule(line):
         (one_schedule("description: {name}"), "^5: .*quote it"),
         (one_schedule("enabled: ${NO_SUCH_SWITCH}"), "^5: .*NO_SUCH_SWITCH is not set"),
         ("domain:\n\tname: x\n", "^2: .*Indent with spaces"),
+        ("```yaml\ndomain: {name: a}\n```", "^1: .*Remove the ``` lines"),
+        ("domain:\n  name:\u00a0a\n  version: 1\n", "^3: .*no-break spaces"),
         ("", 'needs a "domain:" key'),
         ("domain: {name: a}\n---\ndomain: {name: b}", "^3: .*one domain"),
         ("domain: {name: a, resources: {A: {table: a., fields: {n: date}}}}", "is not a table"),
