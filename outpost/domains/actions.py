@@ -25,6 +25,8 @@ from outpost.model.values import MAX_INPUT
 
 Keys = Sequence[Key]
 
+_IGNORED = "the database left the record as it was. Look for a trigger or a row security policy"
+
 
 class Entangled(Exception):
     """A rule failed for a batch whose records bear on each other. Fewer at a time may pass."""
@@ -44,6 +46,7 @@ class Action:
         self.record = record or source
         self.assignments: list[Assignment] = []
         self._rules: list[tuple[str, Select[Any], bool]] = []
+        self._log: list[Any] = []
         self._notices = []
         if self.event in ("created", "updated", "transitioned"):
             self._bind_rules()
@@ -71,6 +74,18 @@ class Action:
 
     def _run(self, statement: Any, keys: Keys) -> Any:
         return self.binding.database.execute(statement, keys)
+
+    def _record(self, keys: Keys) -> None:
+        for statement in self._log:
+            self._run(statement, keys)
+
+    def _delete(self, keys: Keys) -> None:
+        row = self.source
+        if self._run(delete(row.resource.table).where(row.chosen), keys).rowcount == len(keys):
+            return
+        # SQLite counts neither a view's rows nor those that a cascade reached first.
+        if kept := self._run(select(row.key_value).where(row.chosen), keys).scalars().all():
+            raise Rejected(dict.fromkeys(kept, _IGNORED))
 
     def _events(self, details: Sql | dict[str, Any]) -> list[Any]:
         if not (self.event and self.record.resource.audited):
@@ -165,8 +180,7 @@ class Create(Action):
             if len(keys) > 1:
                 raise Entangled
             raise Rejected({keys[0]: "the database ignored the new record, or gave it no key"})
-        for statement in self._log:
-            self._run(statement, created)
+        self._record(created)
         return self._conclude(created, keys)
 
 
@@ -178,14 +192,20 @@ class Update(Action):
         super().__init__(binding, stage, source)
         self._assign_input()
         values = {each.field.column: each.value for each in self.assignments}
-        self._statements = [
-            *self._events(changes(binding, self.assignments, source)),
-            update(source.resource.table).where(source.chosen).values(values),
-        ]
+        self._log = self._events(changes(binding, self.assignments, source))
+        self._update = update(source.resource.table).where(source.chosen).values(values)
+        # Fetching the changed keys is slower, so it waits until a count has come out short.
+        self._by_key = False
 
     def apply(self, keys: Keys) -> Effects:
-        for statement in self._statements:
-            self._run(statement, keys)
+        self._record(keys)
+        if self._by_key:
+            changed = set(self._run(self._update.returning(self.source.key_value), keys).scalars())
+            if ignored := [key for key in keys if key not in changed]:
+                raise Rejected(dict.fromkeys(ignored, _IGNORED))
+        elif self._run(self._update, keys).rowcount < len(keys):
+            self._by_key = True
+            raise Rejected({})  # Nobody is blamed yet, so the whole batch is tried again.
         return self._conclude(keys, keys)
 
 
@@ -226,12 +246,12 @@ class Delete(Action):
     def __init__(self, binding: Binding, stage: Stage, source: Row) -> None:
         super().__init__(binding, stage, source)
         # The event holds none of the record's values, since deleting is meant to be rid of them.
-        self._statements = [*self._events({}), delete(source.resource.table).where(source.chosen)]
+        self._log = self._events({})
 
     def apply(self, keys: Keys) -> Effects:
         effects = self._conclude(keys, keys)
-        for statement in self._statements:
-            self._run(statement, keys)
+        self._record(keys)
+        self._delete(keys)
         return effects
 
 
@@ -247,8 +267,7 @@ class Notify(Action):
 
     def apply(self, keys: Keys) -> Effects:
         effects = self._conclude(keys, keys)
-        for statement in self._log:
-            self._run(statement, keys)
+        self._record(keys)
         return effects
 
 

@@ -6,7 +6,7 @@ import secrets
 import time
 from pathlib import Path
 
-from sqlalchemy import and_, delete, exists, select
+from sqlalchemy import and_, exists, select
 
 from outpost.domains.actions import Action, Keys
 from outpost.domains.archive_files import stage as stage_file
@@ -36,10 +36,8 @@ class Archive(Action):
             day = as_day(occasion.slot, occasion.zone)
             self._folder = destination_folder(spec.destination or "", binding.domain.folder, day)
         self._reader = Reader(binding, source, [each.column for each in resource.fields])
-        self._statements = self._events({"destination": str(self._folder), "deleted": self.removes})
+        self._log = self._events({"destination": str(self._folder), "deleted": self.removes})
         self._referred = []
-        if self.removes:
-            self._statements.append(delete(resource.table).where(source.chosen))
         if self.removes and binding.catalog.database:
             for each in binding.dialect.cascades(binding.database.connection, resource.table_name):
                 child = lightweight_table(each.table, each.columns).alias()
@@ -56,8 +54,9 @@ class Archive(Action):
         effects = self._conclude(keys, keys)
         rows = self._reader.read(keys)
         effects.rows = [rows[key] for key in keys if key in rows]
-        for statement in self._statements:
-            self._run(statement, keys)
+        self._record(keys)
+        if self.removes:
+            self._delete(keys)
         return effects
 
     def fit(self, keys: Keys) -> Keys:

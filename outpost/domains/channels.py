@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from outpost.domains.destination import local_path
+from outpost.domains.domain import Domain
 from outpost.domains.environment import expand
 from outpost.model.errors import InvalidInput
 from outpost.operations.mail import Mailer
@@ -152,8 +153,22 @@ class MailChannel(Channel):
             self._mailer.close()
 
 
-def open_channel(setting: str, folder: Path) -> Channel:
-    url = expand(setting).strip()
+def open_channel(domain: Domain, name: str) -> Channel:
+    url = expand(domain.spec.channels[name]).strip()
     if url.startswith("file:"):
-        return FileChannel(local_path(url, folder))
+        return FileChannel(local_path(url, domain.folder))
     return MailChannel(url) if is_mail(url) else ServiceChannel(url)
+
+
+def check_addressing(domain: Domain, name: str) -> None:
+    """A mismatch would send people's messages to the service's default room or mailbox."""
+    url, people = expand(domain.spec.channels[name]).strip(), domain.spec.people
+    personal = people is not None and name in people.addresses
+    if url.startswith("file:") or personal == ("{address}" in url):
+        return
+    raise InvalidInput(
+        "its URL has no {address}, so everyone's messages would go to one place. "
+        'Add it, or take the channel out of "people.addresses"'
+        if personal
+        else 'its URL has {address}. Add the channel to "people.addresses"'
+    )

@@ -91,9 +91,9 @@ def check_fields(domain: Domain, database: Database | None, problems: Problems) 
         with problems.at("resources", name, "transitions"):
             if (found := catalog.resource(name)) and resource.transitions:
                 found.column(resource.state_field)
-    for name, setting in spec.channels.items():
+    for name in spec.channels:
         with binding.setting("channels", name):
-            open_channel(setting, domain.folder).check()
+            open_channel(domain, name).check()
     with problems.at("people"):
         if spec.people:
             People(binding)

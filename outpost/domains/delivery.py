@@ -191,9 +191,9 @@ class Courier:
 
     def _channel(self, name: str) -> Channel:
         if name not in self._channels:
-            if (setting := self._domain.spec.channels.get(name)) is None:
+            if name not in self._domain.spec.channels:
                 raise Undelivered(f'the channel "{name}" is no longer in the file. Add it again')
-            self._channels[name] = open_channel(setting, self._domain.folder)
+            self._channels[name] = open_channel(self._domain, name)
         return self._channels[name]
 
     def _hand_over(self, item: Item) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import case, select
 
 from outpost.domains import ledger
 from outpost.domains.binding import Binding, Effects, Reader, Rejected
-from outpost.domains.channels import Channel, open_channel
+from outpost.domains.channels import Channel, check_addressing, open_channel
 from outpost.domains.compiler import Compiler
 from outpost.domains.fields import Key
 from outpost.domains.misspellings import misspelled_dates
@@ -59,9 +59,10 @@ class Notice:
         self._people = People(binding) if self._personal else None
         self._channels: dict[str, Channel] = {}
         for name in spec.channels:
-            if (setting := binding.domain.spec.channels.get(name)) is not None:
+            if name in binding.domain.spec.channels:
                 with binding.setting("channels", name):
-                    self._channels[name] = open_channel(setting, binding.domain.folder)
+                    self._channels[name] = open_channel(binding.domain, name)
+                    check_addressing(binding.domain, name)
 
     def _bind_fields(self, where: Where, record: Row, source: Row | None) -> list[Reader]:
         field = self._spec.recipients.field

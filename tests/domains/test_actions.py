@@ -299,3 +299,54 @@ def test_plan_shows_changes_and_messages_and_leaves_no_trace(site):
     assert site.messages() == []
     with pytest.raises(Exception, match="_audit"):
         site.events()
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        "update, input: {title: new}",
+        "delete",
+        "archive, destination: old, format: jsonl, deleteAfterArchive: true",
+    ],
+)
+def test_a_record_that_a_trigger_holds_back_fails_and_leaves_no_trace(site, action):
+    notification = "notification: {channels: [desk], template: {subject: '{id}'}}"
+    site.library(schedule(f"action: {action}, {notification}"))
+    site.insert("loans", "title", ("a",), ("held",), ("c",))
+    ignore = "BEGIN SELECT RAISE(IGNORE); END"
+    if site.postgres:
+        site.sql("CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'")
+        ignore = "EXECUTE FUNCTION f()"
+    for event in ("UPDATE", "DELETE"):
+        site.sql(
+            f"CREATE TRIGGER on_{event} BEFORE {event} ON loans "
+            f"FOR EACH ROW WHEN (old.title = 'held') {ignore}"
+        )
+
+    result = site.run("job")
+    assert counts(result) == (2, 1, 0) and "left the record" in result["errors"][0]["cause"]
+    assert [event[1] for event in site.events()] == ["1", "3"]
+    assert site.sent("desk") == [(None, "1"), (None, "3")]
+    assert not any("held" in path.read_text() for path in site.folder.glob("old/*"))
+
+
+def test_a_parent_and_its_child_are_deleted_in_one_run(site):
+    site.sql("CREATE TABLE part (id SERIAL, parent INTEGER REFERENCES part ON DELETE CASCADE)")
+    site.insert("part", "parent", (None,), (1,))
+    site.define("resources: {Part: {}}", schedule("action: delete", "{resource: Part}"))
+
+    assert counts(site.run("job")) == (2, 0, 0)
+
+
+def test_a_view_is_updated_through_its_trigger(sqlite_site):
+    site = sqlite_site
+    site.sql(
+        "CREATE TABLE part (id SERIAL, n INT); INSERT INTO part (n) VALUES (0), (0);"
+        "CREATE VIEW shown AS SELECT * FROM part; CREATE TRIGGER t INSTEAD OF UPDATE ON shown "
+        "BEGIN UPDATE part SET n = new.n WHERE id = old.id; END"
+    )
+    update = schedule("action: update, input: {n: 1}", "{resource: Shown}")
+    site.define("resources: {Shown: {key: id}}", update)
+
+    assert counts(site.run("job")) == (2, 0, 0)
+    assert site.column("SELECT n FROM part") == [1, 1]

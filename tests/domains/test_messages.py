@@ -253,3 +253,24 @@ def test_half_a_line_from_a_killed_writer_is_dropped(sqlite_site):
     site.run("job")
 
     assert [each["body"] for each in site.messages()] == ["${HOME}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("channel", "to", "message"),
+    [("email", "all@example.com", "has no {address}"), ("desk", "{address}", "has {address}")],
+)
+def test_a_url_that_would_miss_its_recipients_stops_the_run(
+    sqlite_site, smtp, monkeypatch, channel, to, message
+):
+    site = sqlite_site
+    monkeypatch.setenv("SOME_URL", smtp.url(to))
+    site.sql(LIBRARY_TABLES)
+    library = LIBRARY.replace(f"file:out/{channel}.jsonl", "${SOME_URL}")
+    site.define(library, notify(channels=f"[{channel}]"))
+    site.insert("loans", "member_id", (1,))
+
+    [problem] = site.check()
+    assert f"channels.{channel}: its URL {message}" in problem
+    with pytest.raises(DomainError, match=message):
+        site.run("job")
+    assert site.events() == []
