@@ -4,6 +4,7 @@ It holds one end of a socket pair. When the child exits, or the worker's end clo
 reason, it kills every descendant and writes back how the child ended.
 """
 
+import io
 import os
 import select
 import signal
@@ -83,6 +84,10 @@ def _be_child(body: Callable[[], int]) -> NoReturn:
         os.setpgid(0, 0)
         die_with_parent()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        # Into a pipe or a file, what many jobs printed would wait in a buffer, and go with a kill.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            with suppress(OSError, ValueError):
+                sys.stdout.reconfigure(line_buffering=True)
         code = body()
     except BaseException:
         log.exception("child_failed")

@@ -299,3 +299,22 @@ def test_sigterm_requeues_a_workflow_whose_steps_are_in_a_task_group(queue, proj
     worker.await_event("worker_stopping")
     project.write("gate")
     assert (worker.wait(), queue.job("j").status, project.marks()) == (0, "queued", ["started"])
+
+
+def test_what_handlers_print_survives_the_killing_of_their_process(queue, project):
+    project.write(
+        "talk.py",
+        """
+        import time
+        from outpost import handler
+
+        @handler
+        def talk(ctx):
+            print("said", ctx.job_id)
+            time.sleep(ctx.input)
+        """,
+    )
+    queue.publish(id="quick", handler="talk", input=0)
+    queue.publish(id="stuck", handler="talk", input=300, timeout=0.5)
+    worker = project.run("worker", "talk", "--burst", PYTHONUNBUFFERED="")
+    assert worker.stdout.splitlines() == ["said quick", "said stuck"]
