@@ -178,6 +178,9 @@ class _Runner:
             if isinstance(error, KeyboardInterrupt) and self._workflow.concurrency == 1:
                 raise
             return _Attempt(task, error=error)
+        if ctx.unawaited:
+            cause = f'step "{ctx.unawaited[0]}" is async, and was never awaited'
+            return _Attempt(task, error=Unsavable(f"{cause}: write `await ctx.step(...)`"))
         try:
             what = f'the result of task "{task.key}"'
             result = encode(value, what, MAX_RESULT)

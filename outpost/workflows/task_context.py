@@ -29,6 +29,7 @@ class TaskContext(Context):
         self._workflow = workflow
         self._saved = saved
         self._key = key
+        self.unawaited: list[str] = []
 
     @property
     def cancelled(self) -> bool:
@@ -53,10 +54,12 @@ class TaskContext(Context):
             raise Interrupted
         value = function()
         if inspect.isawaitable(value):
+            self.unawaited.append(key)
             return self._keep_awaited(key, value)
         return self._keep(key, _PLAIN, value)
 
     async def _keep_awaited(self, key: str, pending: Awaitable[Any]) -> Any:
+        self.unawaited.remove(key)
         return self._keep(key, _AWAITED, await pending)
 
     def _keep(self, key: str, kind: str, value: object) -> Any:

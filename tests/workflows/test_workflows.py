@@ -261,6 +261,17 @@ def test_tasks_conditions_and_steps_may_be_async(run, concurrency):
     assert (run(workflow).result, calls) == ({"total": 6}, ["fetch"])
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_task_that_forgets_to_await_a_step_does_not_count_as_finished(run):
+    workflow = Workflow("w")
+
+    @workflow.task
+    async def send(ctx):
+        ctx.step("mail", lambda: asyncio.sleep(0))
+
+    assert 'step "mail" is async, and was never awaited' in (run(workflow).error or "")
+
+
 def test_a_cancelled_workflow_stops_at_its_next_checkpoint(run, store):
     workflow, calls = Workflow("w"), []
     workflow.task(key="a")(lambda ctx: controls.cancel(store, ctx.job_id, "stop"))
