@@ -6,7 +6,7 @@ import structlog
 
 from outpost.model.instants import iso
 from outpost.scheduler.plan import Plan
-from outpost.store.publishing import Stretch, record_missed
+from outpost.store.publishing import Settlement, Stretch, record_missed
 from outpost.store.store import Store
 
 log = structlog.get_logger()
@@ -23,14 +23,20 @@ def settle_missed(store: Store, gaps: Sequence[tuple[Plan, int]], now: int | Non
     while gaps:
         answers = record_missed(store, stretches, now)
         still_open = []
-        for gap, stretch, (settled, recorded) in zip(gaps, stretches, answers, strict=True):
-            if recorded:
+        for gap, stretch, answer in zip(gaps, stretches, answers, strict=True):
+            if answer.missed:
                 missed += stretch.slots
                 first, last = iso(stretch.first), iso(stretch.last)
                 fields = {"slot": first, "last_slot": last, "count": stretch.slots}
                 log.warning("slots_missed", schedule=stretch.name, **fields)
-            elif 0 <= settled < gap[1]:
-                still_open.append((gap, settled))
+            if 0 <= answer.settled < gap[1]:
+                still_open.append((gap, answer))
         gaps = [gap for gap, _ in still_open]
-        stretches = [plan.stretch(settled, through) for (plan, through), settled in still_open]
+        stretches = [_next_stretch(*gap, answer) for gap, answer in still_open]
     return missed
+
+
+def _next_stretch(plan: Plan, through: int, answer: Settlement) -> Stretch:
+    """It ends where the schedule was disabled or enabled, since the outcome changes there."""
+    ends = (slot for slot in map(plan.latest, answer.switches) if slot > answer.settled)
+    return plan.stretch(answer.settled, min((through, *ends)))

@@ -44,11 +44,17 @@ class Plan:
 
     def previous(self) -> int:
         """The slot before `slot` that must have an outcome, or -1."""
-        before = latest_slot(self.schedule.slots, self.slot - 1)
+        return self.latest(self.slot - 1)
+
+    def latest(self, at: int) -> int:
+        """The last slot up to `at` that must have an outcome, or -1."""
+        before = latest_slot(self.schedule.slots, at)
         if before >= self.since:
             return before
-        if self.former and (last := latest_slot(self.former[1], self.since - 1)) >= self.former[0]:
-            return last
+        if self.former:
+            start, trigger = self.former
+            if (last := latest_slot(trigger, min(at, self.since - 1))) >= start:
+                return last
         return -1
 
     def expiry(self) -> float:

@@ -52,6 +52,12 @@ class Stretch(NamedTuple):
     slots: int = 0
 
 
+class Settlement(NamedTuple):
+    settled: int  # the last slot with an outcome, or -1 if the schedule is outdated
+    missed: bool  # this call recorded the stretch, and not as disabled
+    switches: list[int]  # the instants just before it was last disabled, and when it was enabled
+
+
 def batches(offers: Iterable[Offer]) -> Iterator[Batch]:
     group: list[Offer] = []
     size = 0
@@ -99,16 +105,17 @@ def conflict(job_id: str) -> PublishConflict:
 
 def record_missed(
     store: Store, stretches: Sequence[Stretch], now: int | None = None
-) -> list[tuple[int, bool]]:
-    """For each: the last settled slot now (-1 if outdated), and whether this call recorded it.
-
-    A `Stretch` with only a name and a revision just asks.
-    """
+) -> list[Settlement]:
+    """A `Stretch` with only a name and a revision just asks."""
     answers = []
     for start in range(0, len(stretches), BATCH_OFFERS):
         fields = [each for stretch in stretches[start : start + BATCH_OFFERS] for each in stretch]
         reply = store.run("miss", now or "", *fields)  # type: ignore[arg-type]
-        answers += [(settled, bool(recorded)) for settled, recorded in reply]
+        for settled, missed, disabled in reply:
+            switches = [*map(int, disabled.split())]
+            if switches:
+                switches[0] -= 1
+            answers.append(Settlement(settled, bool(missed), switches))
     return answers
 
 

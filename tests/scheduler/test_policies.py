@@ -132,6 +132,19 @@ def test_disabling_holds_at_once_and_its_slots_are_one_stretch(store):
     assert outcomes(store, "s") == [("10:00:00", "skipped", 5)]
 
 
+def test_downtime_tells_disabled_slots_from_missed_ones(store):
+    Replica(store, [tenly()], "09:55")
+    definitions.set_enabled(store, "s", False, to_ms(at("10:15")))
+    definitions.set_enabled(store, "s", True, to_ms(at("10:45")))
+    replica = Replica(store, [tenly()], "11:05")
+    assert outcomes(store, "s") == [
+        ("10:00:00", "missed", 2),
+        ("10:20:00", "skipped", 3),
+        ("10:50:00", "missed", 2),
+    ]
+    assert replica.publisher.dispatcher.counts["missed"] == 4
+
+
 def test_enabling_never_reaches_back(store):
     hourly = Schedule("s", Cron("@hourly"), "h", max_late_ms=6 * 3_600_000)
     Replica(store, [hourly], "00:00")

@@ -1,6 +1,6 @@
 -- Records stretches of slots that nobody published, each only if it starts where the outcomes end.
--- Returns, for each schedule, its last settled slot (-1 if unknown or outdated) and whether this
--- call recorded the stretch.
+-- Returns, for each schedule, its last settled slot (-1 if unknown or outdated), whether this call
+-- recorded the stretch as missed, and when the schedule was disabled.
 -- ARGV: now or '', then for each: name, revision, keep, settled slot, first, last, count
 -- uses: cursor history
 
@@ -11,11 +11,13 @@ local reply = {}
 for i = 2, #ARGV, 7 do
   local name, first, last = ARGV[i], tonumber(ARGV[i + 4]), tonumber(ARGV[i + 5])
   local settled = is_current(name, ARGV[i + 1]) and settled_slot(name) or -1
-  local recorded = settled >= 0 and settled == tonumber(ARGV[i + 3])
-  if recorded then
+  local disabled, missed = redis.call('HGET', key.disabled, name), 0
+  if settled >= 0 and settled == tonumber(ARGV[i + 3]) then
     local entry = slot_entry('missed', first, 'no scheduler published it in time')
-    if was_disabled(redis.call('HGET', key.disabled, name), first, last) then
+    if was_disabled(disabled, first, last) then
       entry.status, entry.reason = 'skipped', 'disabled'
+    else
+      missed = 1
     end
     entry.slots = tonumber(ARGV[i + 6])
     if entry.slots > 1 then entry.last_slot = last end
@@ -23,6 +25,6 @@ for i = 2, #ARGV, 7 do
     redis.call('HSET', key.cursors, name, last)
     settled = last
   end
-  reply[#reply + 1] = {settled, recorded and 1 or 0}
+  reply[#reply + 1] = {settled, missed, disabled or ''}
 end
 return reply
