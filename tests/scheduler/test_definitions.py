@@ -52,6 +52,15 @@ def test_a_stored_schedule_never_fires_a_slot_from_before_it_was_stored(store):
     assert history.entries(store, "s") == []
 
 
+def test_nor_does_one_that_takes_the_name_of_a_retired_schedule(store):
+    schedule = minutely("s", max_late_ms=math.inf)
+    Replica(store, [schedule], "09:00:30").publisher.close()
+    replica = Replica(store, [], "09:00:40")
+    put(store, "10:00:30", schedule)
+    replica.to("10:00:31", "10:01")
+    assert queued_times(store) == ["10:01:00"]
+
+
 def test_the_script_refuses_a_slot_of_an_outdated_or_removed_definition(queue, store):
     put(store, "10:00:10", minutely("s"))
     (held,) = definitions.read(store, ["s"])

@@ -65,6 +65,8 @@ for i = 4, #ARGV, 7 do
     end
     reply[#reply + 1] = {'', false}
   else
+    -- Under the name of a retired schedule, a stored one is still new.
+    if mode == 'stored' and old and not old_revision then redis.call('HDEL', key.since, name) end
     local record = take_over(name, string.match(definition, '^[^\n]*'), ARGV[i + 5], ARGV[i + 6])
     if not old or (mode ~= 'again' and (old ~= definition or (old_revision or '') ~= revision
       or (redis.call('HGET', key.notify, name) or '') ~= notify)) then
