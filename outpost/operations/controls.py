@@ -142,7 +142,7 @@ def _switch(store: Store, name: str, domain: str | None, enabled: bool) -> Switc
 def _belongs_to_next_slot(source: Startable, run_id: str, now: int) -> bool:
     """Finishing today's run ahead of today's slot would make that slot's job do nothing."""
     schedule = source.schedule
-    slot = schedule.slots.next(from_ms(now)) if callable(schedule.run_id) else None
+    slot = schedule.slots.next(from_ms(now)) if schedule.run_id else None
     return slot is not None and source.offer(to_ms(slot)).run_id == run_id
 
 

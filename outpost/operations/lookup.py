@@ -35,9 +35,9 @@ def find_job(store: Store, job_id: str) -> Entry:
 def job_meant(store: Store, given: str) -> Entry:
     """The job with this id, else the last job of this run, else the latest job of this schedule."""
     # A plain function has no run, and its default run id is its job id less the prefix.
-    for job_id in (given, f"schedule:{given}"):
-        with suppress(NotFound):
-            return find_job(store, job_id)
+    for job_id in (check_text(given, "job id"), f"schedule:{given}"):
+        if found := history.job(store, job_id):
+            return found
     with suppress(NotFound):
         return find_job(store, inspect(store, given, max_result=0).job_id)
     if any(definitions.read(store, [given])):

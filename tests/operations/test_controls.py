@@ -6,6 +6,7 @@ from outpost import Cron, InvalidInput, NotFound, Outcome, Refused, Schedule, ha
 from outpost.model.errors import Forbidden
 from outpost.operations import controls
 from outpost.operations.backfill import backfill
+from outpost.operations.lookup import job_meant
 from outpost.store import definitions
 from tests.operations.conftest import START
 from tests.operations.work import breaks, hourly, pipeline, works
@@ -60,6 +61,22 @@ def test_a_trigger_does_not_finish_the_run_of_a_slot_to_come(box):
     box.queue.trigger(schedule)
 
     assert [entry.status for entry in box.advance(hours=1)] == ["success", "success"]
+
+
+def test_a_trigger_leaves_a_fixed_run_id_to_the_slot_to_come(box):
+    box.add(pipeline([], []), hourly("a", "pipeline", run_id="migration"))
+    box.run()
+    box.queue.trigger("a")
+
+    assert [entry.status for entry in box.advance(hours=1)] == ["success", "success"]
+
+
+def test_a_job_is_found_by_the_longest_run_id(box, db):
+    box.add(pipeline([], []))
+    box.queue.publish(id="j", handler="pipeline", run_id="r" * 256)
+    box.run()
+
+    assert job_meant(db, "r" * 256).job_id == "j"
 
 
 def test_a_trigger_does_not_resume_a_run_with_another_input(box):
