@@ -6,6 +6,7 @@ from datetime import datetime
 
 from outpost.model.instants import from_ms
 from outpost.store import keys
+from outpost.store.records import read_marker
 from outpost.store.store import Command, Store
 
 MAX_DELAYED_READ = 10_000
@@ -92,6 +93,15 @@ def queues(store: Store) -> list[QueueInfo]:
         age = max((now - since).total_seconds(), 0.0) if since else None
         found.append(QueueInfo(name, depth, age, running, delayed[name], exact, listeners[name]))
     return found
+
+
+def is_for_stock_workers(store: Store, queue: str) -> bool:
+    """Whether the first job that waits on a queue is an `RqCall`, or not outpost's at all."""
+    first = store.call("LINDEX", keys.RQ_QUEUE + queue, 0)
+    if first is None:
+        return False
+    marker = store.call("GET", keys.MARKER.encode() + first)
+    return marker is None or read_marker(marker).mode == "plain"
 
 
 def _delayed(store: Store, published: set[str]) -> tuple[Counter[str], bool]:

@@ -11,13 +11,11 @@ from outpost.model.entry import Entry
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import Duration, aware, to_ms
 from outpost.model.logs import ensure_logging
-from outpost.model.rq_call import STOCK_QUEUE
 from outpost.model.schedule import Schedule
 from outpost.model.settings import load_settings
-from outpost.operations import fleet
 from outpost.operations.overview import Overview
 from outpost.scheduler.publisher import Publisher
-from outpost.store import leases
+from outpost.store import fleet, leases
 from outpost.store.embedded import EmbeddedServer
 from outpost.store.manual_time import ManualTimeStore
 from outpost.testing.clock import ManualClock
@@ -116,8 +114,8 @@ class Sandbox:
 
     def _queues(self) -> str:
         """All but those of stock RQ workers, where an `RqCall` stays queued."""
-        stock = {STOCK_QUEUE, *(s.queue for s in self._schedules if not isinstance(s.handler, str))}
         own = [*self._store.settings.queues]
         own += [each.queue for each in self._schedules if isinstance(each.handler, str)]
-        own += [each.name for each in fleet.queues(self._store) if each.name not in stock]
+        others = (each.name for each in fleet.queues(self._store) if each.name not in own)
+        own += [name for name in others if not fleet.is_for_stock_workers(self._store, name)]
         return " ".join(dict.fromkeys(own))

@@ -89,6 +89,15 @@ def test_stored_schedules_wrappers_and_rq_calls_work_in_a_sandbox(box):
     assert [entry.status for entry in box.queue.history("plain")] == ["queued", "queued"]
 
 
+def test_a_sandbox_tells_rq_calls_from_handlers_whatever_their_queues_are_named(box):
+    box.add(handler("h")(lambda ctx: None))
+    box.queue.publish(id="ours", handler="h", queue="default")
+    box.queue.publish(id="plain", handler=RqCall("os.getcwd"), queue="mail")
+    box.advance(5)
+
+    assert [box.queue.job(each).status for each in ("ours", "plain")] == ["success", "queued"]
+
+
 def test_the_fixture_catches_what_the_application_publishes(sandbox):  # noqa: F811
     sandbox.add(handler("h")(lambda ctx: ctx.input))
     with outpost.connect() as queue:
