@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from outpost.model.errors import InvalidInput, OutpostError
+from outpost.model.hooks import check_hook
 from outpost.model.names import suggestion
+from outpost.model.passwords import redact
 from outpost.model.schedule import Schedule
 from outpost.model.settings import Settings, find_pyproject
 from outpost.model.tracebacks import summary
@@ -74,9 +76,8 @@ def locate(path: str) -> Path:
 def load_function(path: str, field: str) -> Callable[..., Any]:
     if ":" not in path:
         raise InvalidInput(f'{field} "{path}" must be written module:function')
-    function = _resolve(path)
-    if not callable(function):
-        raise InvalidInput(f'{field} "{path}" is not a function')
+    function = cast(Callable[..., Any], _resolve(path))
+    check_hook(function, field, path)
     return function
 
 
@@ -186,6 +187,10 @@ def _with_submodules(module: ModuleType) -> Iterator[ModuleType]:
 
 
 def _resolve(path: str) -> object:
+    if "://" in path:
+        raise InvalidInput(
+            f'"{redact(path)}" is a URL, not an import path. A Redis URL goes after --redis-url'
+        )
     name, _, attribute = path.partition(":")
     if "/" in name or (name.endswith(".py") and os.path.isfile(name)):
         # What a shell completes: schedules/billing.py, or schedules/

@@ -1,5 +1,8 @@
 """The `outpost` command. Each subcommand's module is imported only when it is run."""
 
+import io
+import re
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -70,14 +73,26 @@ class _Commands(click.Group):
         from outpost.model.errors import OutpostError
         from outpost.triggers import TriggerError
 
+        typed = [*ctx.protected_args, *ctx.args]
         try:
             return super().invoke(ctx)
         except (OutpostError, TriggerError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(_without_passwords(str(error), typed)) from None
         except click.UsageError as error:
+            error.message = _without_passwords(error.message, typed)
             if error.message.startswith("Got unexpected extra argument"):
                 error.message += '. Put quotes around text with spaces, as in "0 9 * * *"'
             raise
+
+
+def _without_passwords(message: str, typed: list[str]) -> str:
+    """An error repeats what was typed, and that may be a URL in the wrong place."""
+    from outpost.model.passwords import redact
+
+    for word in typed:
+        if url := re.search(r"[\w+]+://.*", word):
+            message = message.replace(url[0], redact(url[0]))
+    return message
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -87,3 +102,6 @@ def main() -> None:
 
     Settings come from flags, then OUTPOST_* variables, then [tool.outpost] in pyproject.toml.
     """
+    # A result may hold characters that the locale's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")

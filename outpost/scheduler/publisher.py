@@ -10,6 +10,7 @@ import structlog
 from outpost.model.errors import RedisFull, RedisOutage, RedisUnavailable
 from outpost.model.failure import ErrorHook
 from outpost.model.health import Health
+from outpost.model.hooks import check_hook
 from outpost.model.schedule import Schedule, check_window
 from outpost.scheduler.agenda import Agenda
 from outpost.scheduler.catalog import Catalog
@@ -42,6 +43,8 @@ class Publisher:
         on_error: ErrorHook | None = None,
         clock: Now | None = None,
     ) -> None:
+        if on_error is not None:
+            check_hook(on_error, "on_error")
         self.name = process_name()
         self.health = Health()
         self._store = store

@@ -107,6 +107,11 @@ def test_an_interrupted_run_resumes(app, number):
     assert app.marks() == ["first", "second", "second"]
 
 
+def test_text_that_the_locale_lacks_is_spelled_out(app):
+    shown = app.run("run", "pair", "app", "--input", '"\\u2713"', PYTHONIOENCODING="latin-1")
+    assert (shown.returncode, json.loads(shown.stdout or "0")) == (0, {"second": "✓"})
+
+
 def test_run_waits_for_retries_and_enforces_timeouts(app):
     assert app.run("run", "patient", "app").returncode == 0
     assert app.marks() == ["flaky 1", "flaky 2", "flaky 3"]
@@ -121,6 +126,7 @@ MODULES = {
     "needy.py": "import not_installed",
     "badcron.py": "from outpost import Cron\nCron('0 25 * * *')",
     "twin.py": "from outpost import *\nschedules = [Schedule('tick', Every(2), 'h')]",
+    "hooks.py": "async def later(*arguments): ...\ndef lone(error): ...",
     "single.py": "from outpost import *\nschedules = Schedule('s', Every(2), 'h')",
 }
 
@@ -146,6 +152,12 @@ MODULES = {
         (["scheduler", "app", "--on-error", "app.hook"], "module:function"),
         (["scheduler", "app", "--redis-url", "http://:hunter2@localhost"], "redis://"),
         (["scheduler", "app", "--redis-url", "redis://:hunter2@localhost:port"], "port"),
+        (["scheduler", "redis://:hunter2@localhost"], "--redis-url"),
+        (["doctor", "redis://:hunter2@localhost"], "unexpected extra argument"),
+        (["next", "redis://:hunter2@localhost"], "not understood"),
+        (["worker", "app", "--burst", "--setup", "hooks:later"], "must not be async"),
+        (["worker", "app", "--burst", "--on-error", "hooks:later"], "must not be async"),
+        (["worker", "app", "--burst", "--on-error", "hooks:lone"], "take (error, failure)"),
         (["worker"], "OUTPOST_MODULES"),
         (["worker", "twin"], "no handler or workflow"),
         (["worker", "app", "--concurrency", "0"], "--concurrency"),

@@ -283,3 +283,11 @@ def test_the_loop_follows_redis_time_and_ends_on_stop(queue, monkeypatch):
     jobs = [entry for entry in history.entries(queue.store, "s") if entry.job_id]
     assert all(entry.slot <= entry.published_at for entry in jobs)
     assert jobs[0].slot.timestamp() <= real()
+
+
+def test_an_async_error_hook_is_refused_since_nothing_would_await_it(store):
+    async def hook(error, failure):
+        pass
+
+    with pytest.raises(InvalidInput, match="must not be async"):
+        Replica(store, [], "10:00", on_error=hook)
