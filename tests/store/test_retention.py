@@ -40,6 +40,15 @@ def test_a_one_off_job_stays_a_day_and_a_chosen_run_ninety(queue, store, redis):
     assert redis.ttl("outpost:run:mine") == about(90 * DAY)
 
 
+def test_a_job_named_after_a_chosen_run_does_not_shorten_its_life(queue, store, redis):
+    queue.publish(id="first", handler="good", run_id="mine")
+    work(store, good)
+    redis.hincrby("outpost:run:mine", "created", -1000)
+    queue.publish(id="mine", handler="good")
+    work(store, good)
+    assert redis.ttl("outpost:run:mine") == about(90 * DAY)
+
+
 def test_a_retry_clears_every_lifetime(queue, store, redis):
     queue.publish(id="j", handler="bad", run_id="r")
     work(store, bad)
