@@ -33,7 +33,7 @@ from outpost.domains.run import Request, run_schedule
 from outpost.domains.tables import init_tables
 
 NOW = datetime(2026, 6, 15, 10, tzinfo=UTC)
-TARGET_SPEEDUP, TARGET_SCANS, TARGET_MEGABYTES = 4, 15, 200
+TARGET_SPEEDUP, TARGET_SCANS, TARGET_MEGABYTES = 6, 15, 200
 
 FILE = """
 domain:

@@ -47,7 +47,7 @@ class Tier:
         horizon = algebra.constant(stage.lead.after(occasion.now, occasion.zone))
         self._horizon = {kind: algebra.as_kind(horizon, kind) for kind in ("date", "datetime")}
         limit = self._horizon[date.kind]
-        self._near = binding.dialect.bounds(date, "due", limit.constant)
+        self._limit = limit.constant
         self.crossed = date.sql <= limit.sql
         self.unreadable = holds_no_date(date)
 
@@ -65,7 +65,10 @@ class Tier:
         )
         mark = exists().where(*self._own(), marks.c.record_id == cast(self._row.key, Text), holds)
         crossed = or_(self.crossed, self.unreadable) if report_unreadable else self.crossed
-        return and_(*self._near, ~mark.correlate_except(marks), crossed)
+        near = self._binding.dialect.bounds(
+            self.date, "due" if report_unreadable else "<=", self._limit
+        )
+        return and_(*near, ~mark.correlate_except(marks), crossed)
 
     def _own(self) -> tuple[Sql, Sql]:
         return marks.c.schedule == self._binding.schedule, marks.c.tag == self._tag
