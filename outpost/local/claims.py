@@ -1,5 +1,6 @@
 """Taking the claim on a job, seeing who holds it, and ending one that was left behind."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -13,10 +14,12 @@ from outpost.local.stored import StoredJob
 from outpost.model.entry import Origin
 from outpost.model.instants import from_ms, iso, to_ms
 from outpost.model.names import LOCAL_PREFIX, manual_job_id
+from outpost.scheduler.missed import settle_missed
+from outpost.scheduler.plan import Plan, latest_slot
 from outpost.store import census, definitions, history, leases
 from outpost.store.leases import Claim, Report
 from outpost.store.offers import slot_offer
-from outpost.store.publishing import Stretch, Verdict, publish_in_place, record_missed
+from outpost.store.publishing import Verdict, publish_in_place
 from outpost.store.store import Store
 
 GRACE = 60.0
@@ -103,13 +106,11 @@ def claim_slot(
 
 def _settle_missed(store: Store, stored: StoredJob, slot: datetime) -> int:
     """Record the earlier slots that this one stands for. Returns the slot before it."""
-    trigger, settled = stored.job.trigger, from_ms(stored.cursor)
-    first, last = trigger.next(settled), trigger.previous(from_ms(to_ms(slot) - 1))
-    if first and last and last > settled:
-        schedule = stored.to_schedule()
-        span = (stored.cursor, to_ms(first), to_ms(last), trigger.count(settled, last))
-        record_missed(store, [Stretch(schedule.name, stored.revision, schedule.keep, *span)])
-    return to_ms(last) if last else -1
+    last = latest_slot(stored.job.trigger, to_ms(slot) - 1)
+    if last > stored.cursor:
+        plan = Plan(stored.to_schedule(), stored.revision, math.inf, b"%d\n" % (stored.cursor + 1))
+        settle_missed(store, [(plan, last)])
+    return last
 
 
 def _publish(

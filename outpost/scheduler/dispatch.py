@@ -168,7 +168,10 @@ class Dispatcher:
             self._agenda.add(plan, plan.slot)
 
     def _settle(self, gaps: list[tuple[Plan, int]]) -> None:
-        self.counts["missed"] += settle_missed(self._store, gaps, self._clock.override())
+        for stretch in settle_missed(self._store, gaps, self._clock.override()):
+            self.counts["missed"] += stretch.slots
+            span = {"slot": iso(stretch.first), "last_slot": iso(stretch.last)}
+            log.warning("slots_missed", schedule=stretch.name, **span, count=stretch.slots)
 
     def _fail(self, plan: Plan, error: Exception, record: bool) -> None:
         if plan.dropped:

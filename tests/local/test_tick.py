@@ -11,8 +11,9 @@ from outpost.local.catalog import find_job
 from outpost.local.claims import claim_slot
 from outpost.local.outputs import RUNS_KEPT, Outputs
 from outpost.model.errors import InvalidInput, NotFound, Refused
+from outpost.model.instants import to_ms
 from outpost.model.schedule import Schedule
-from outpost.store import definitions, history
+from outpost.store import definitions, history, keys
 from outpost.store.publishing import Verdict
 from outpost.triggers import Every
 from tests.local.conftest import PAST, store_of
@@ -89,6 +90,19 @@ def test_missed_slots_collapse_into_one_run_and_the_interval_does_not_drift(
         ("missed", HOUR, 4),
     ]
     assert (runs(), status.next_run) == (1, job.created_at + 6 * HOUR)
+
+
+def test_slots_that_passed_while_it_was_disabled_were_not_missed(jobs, create_ago, counted):
+    job = create_ago(5.5 * HOUR, schedule="every 1h", script=counted[0], name="job")
+    off, on = (to_ms(job.created_at + hours * HOUR) for hours in (1.5, 3.5))
+    store_of(jobs).call("HSET", keys.DISABLED, "local.job", f"{off} {on}")
+    jobs.tick(execute=True)
+    assert [(e.status, e.count) for e in jobs.show("job").history] == [
+        ("success", 1),
+        ("missed", 1),
+        ("skipped", 2),
+        ("missed", 1),
+    ]
 
 
 def test_a_manual_run_does_not_use_up_the_slot_or_a_repeat(jobs, counted):
