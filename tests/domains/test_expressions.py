@@ -13,6 +13,8 @@ from outpost.domains.resources import Catalog
 from outpost.domains.variables import Occasion
 from outpost.model.errors import InvalidInput
 from tests.domains.site import Site
+from tests.support.postgres import SEARCH_PATH
+from tests.support.programs import require
 
 # 00:30 on 30 March in Paris, the night after the clocks went forward.
 NOW = datetime.fromisoformat("2026-03-29T22:30:00Z")
@@ -34,6 +36,9 @@ def selectors(request, tmp_path_factory):
         made = {}
 
         def selector(name):
+            if name == "postgresql":
+                # Skipping from inside the other fixture would leave this request unusable.
+                require("initdb", SEARCH_PATH)
             if name not in made:
                 url = name == "postgresql" and request.getfixturevalue("postgres").create_database()
                 site = stack.enter_context(Site(tmp_path_factory.mktemp(name) / "x", url or None))
