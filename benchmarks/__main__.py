@@ -10,9 +10,10 @@ import click
 
 from benchmarks import (
     cron,
+    domains,
     enqueue,
-    features,
     footprint,
+    local_tick,
     publish,
     report,
     scaling,
@@ -41,8 +42,9 @@ BENCHMARKS: dict[str, Callable[[Rounds], Iterator[Figure]]] = {
     "web": web.web,
     "idle": footprint.idle,
     "footprint": footprint.footprint,
-    "domains": features.domain_update,
-    "local-tick": features.local_tick,
+    "sqlite": domains.sqlite,
+    "postgresql": domains.postgresql,
+    "local-tick": local_tick.local_tick,
 }
 # Only on request, and never written to the docs. `scaling` names them all.
 SCALING: dict[str, Callable[[Rounds], Iterator[Figure]]] = {

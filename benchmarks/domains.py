@@ -1,14 +1,5 @@
-"""Domain actions against a SQLAlchemy ORM loop, the idle heartbeat, and memory.
+"""Domain actions against a SQLAlchemy ORM loop, the idle heartbeat, and memory."""
 
-    python -m benchmarks.domains [--rows 1000000] [--database sqlite] [--repeat 3]
-
-A tenth of the rows match. The loop reads them by key, adds an audit object for each, and commits
-every 1,000. Each run is in a new process, whose peak memory is reported. Both databases sync to
-disk. Exits 1 if a target is missed.
-"""
-
-import argparse
-import math
 import multiprocessing
 import re
 import resource
@@ -18,22 +9,26 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import JSON, Engine, NullPool, create_engine, select, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
+from benchmarks.figure import OUTPOST, Figure
+from benchmarks.rig import verify
+from benchmarks.rounds import Rounds, column
 from outpost.domains.consistency import read_domain
 from outpost.domains.database import database_url
 from outpost.domains.domain import Domain
 from outpost.domains.run import Request, run_schedule
 from outpost.domains.tables import init_tables
+from tests.support.postgres import SEARCH_PATH, running_postgres
 
 NOW = datetime(2026, 6, 15, 10, tzinfo=UTC)
-TARGET_SPEEDUP, TARGET_SCANS, TARGET_MEGABYTES = 6, 15, 200
 
 FILE = """
 domain:
@@ -82,7 +77,14 @@ domain:
         - {<<: *mail, daysUntil: 7}
         - {daysUntil: 0, action: transition, transition: retire}
 """
-ACTIONS = ("update", "transition", "create", "notify", "batched", "archive")
+ACTIONS = {
+    "update": "update",
+    "transition": "transition",
+    "create": "create for",
+    "notify": "notify about",
+    "batched": "notify in batches about",
+    "archive": "archive",
+}
 PLAIN_SCAN = "SELECT count(*) FROM item WHERE status = 'active' AND due_on < '2026-06-15'"
 
 
@@ -200,10 +202,10 @@ class Bench:
         assert done == rows // 10, (name, done)
         return seconds, megabytes
 
-    def heartbeat(self, rows: int) -> tuple[float, float, int]:
-        """Dates are spread over three years, and every tier that is due has fired."""
+    def heartbeat(self, rows: int) -> list[float]:
+        """In plain scans. Dates span three years, and every tier that is due has fired."""
         self.fill(rows, "n % 1095 - 5")
-        fired = run(self.domain, "tiers")
+        verify(run(self.domain, "tiers"), "no tier fired")
         self.settle()
         idle, scans = [], []
         for _ in range(7):
@@ -214,58 +216,44 @@ class Bench:
                 began = time.perf_counter()
                 connection.execute(text(PLAIN_SCAN)).all()
                 scans.append(time.perf_counter() - began)
-        return statistics.median(idle), statistics.median(scans), fired
+        return [each / statistics.median(scans) for each in idle]
 
 
-def report(bench: Bench, rows: int, repeat: int, parts: list[str]) -> bool:
-    names = [each for each in ("loop", *ACTIONS) if each in parts]
-    # Round by round, so that a change in the machine's speed meets every contender.
-    rounds = [{name: bench.action(name, rows) for name in names} for _ in range(repeat)]
-    seconds = {name: statistics.median(each[name][0] for each in rounds) for name in names}
-    met = True
-    for name in names:
-        megabytes = max(each[name][1] for each in rounds)
-        speedup = seconds.get("loop", math.nan) / seconds[name]
-        ratio = f"{speedup:.1f}x" if "loop" in names else ""
-        line = f"  {name:12}{seconds[name]:8.2f} s {ratio:>7} {megabytes:6.0f} MB"
-        if "memory" in parts and name != "loop":
-            line += f" ({bench.action(name, rows // 10)[1]:.0f} MB at a tenth of the rows)"
-        print(line, flush=True)
-        met &= megabytes < TARGET_MEGABYTES and not (name == "update" and speedup < TARGET_SPEEDUP)
-    if "heartbeat" in parts:
-        idle, scan, fired = bench.heartbeat(rows)
-        print(
-            f"  idle heartbeat {idle:.3f} s = {idle / scan:.1f} scans of {scan:.3f} s, "
-            f"with {fired:,} marks"
-        )
-        met &= idle / scan <= TARGET_SCANS
-    return met
+def sqlite(rounds: Rounds) -> Iterator[Figure]:
+    """Each action on 100,000 of 1,000,000 rows in SQLite, the idle heartbeat, and memory."""
+    yield from _figures("SQLite", "sqlite:///bench.db", rounds)
 
 
-def main() -> None:
-    parts = ["loop", *ACTIONS, "heartbeat", "memory"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeat", type=int, default=1, help="report the median of so many runs")
-    parser.add_argument("--database", choices=["sqlite", "postgresql"], help="default: both")
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    options = parser.parse_args()
-    met = True
-    for name in [options.database] if options.database else ["sqlite", "postgresql"]:
-        with ExitStack() as stack:
-            url = "sqlite:///bench.db"
-            if name == "postgresql":
-                from tests.support.postgres import SEARCH_PATH, running_postgres
-
-                initdb = shutil.which("initdb", path=SEARCH_PATH) or sys.exit("install PostgreSQL")
-                url = stack.enter_context(running_postgres(initdb, durable=True)).create_database()
-            bench = Bench(Path(stack.enter_context(tempfile.TemporaryDirectory())), url)
-            print(f"{name}: {options.rows // 10:,} of {options.rows:,} rows", flush=True)
-            met &= report(bench, options.rows, options.repeat, options.only)
-    sys.exit(0 if met else 1)
+def postgresql(rounds: Rounds) -> Iterator[Figure]:
+    """The same in PostgreSQL."""
+    initdb = shutil.which("initdb", path=SEARCH_PATH) or ""
+    verify(initdb, "PostgreSQL is not installed")
+    with running_postgres(initdb, durable=True) as server:
+        yield from _figures("PostgreSQL", server.create_database(), rounds)
 
 
-if __name__ == "__main__":
-    main()
+def _figures(database: str, url: str, rounds: Rounds) -> Iterator[Figure]:
+    rows = rounds.size(1_000_000)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), url)
+
+        def every_action(size: int) -> dict[str, float]:
+            found = {name: bench.action(name, size) for name in ACTIONS}
+            peak = max(megabytes for _, megabytes in found.values())
+            return {name: seconds for name, (seconds, _) in found.items()} | {"memory": peak}
+
+        contenders: dict[str, Callable[[], dict[str, float]]] = {
+            OUTPOST: partial(every_action, rows),
+            "ORM loop": lambda: {"update": bench.action("loop", rows)[0]},
+        }
+        results = rounds.interleave(contenders, usual=3)
+        for name, verb in ACTIONS.items():
+            title = f"{database}: {verb} {rows // 10:,} of {rows:,} rows"
+            yield Figure(title, "s", column(results, name), {"ORM loop": 6})
+        for size, peaks in (
+            (rows, column(results, "memory")),
+            (rows // 10, {OUTPOST: [every_action(rows // 10)["memory"]]}),
+        ):
+            yield Figure(f"{database}: peak memory at {size:,} rows", "MB", peaks, limit=200)
+        title = f"{database}: idle heartbeat of four tiers"
+        yield Figure(title, "table scans", {OUTPOST: bench.heartbeat(rows)}, limit=15)
