@@ -10,12 +10,12 @@ REDACTED = "[REDACTED]"
 WITHHELD = "[output withheld: redaction failed]\n"
 
 _SECRET_NAME = (
-    r"(?:passw(?:or)?d|passphrase|secret|token|credentials?"
-    r"|(?:api|access|secret|private)[_ -]?key)"
+    r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|secret_key_base|(?-i:_PASS|_PWD)"
+    r"|(?:api|access|secret|private|encryption|signing|master|account)[_ -]?key)"
 )
 # Inside a JSON string, such as an event from Codex, quotes and newlines are escaped.
 _QUOTE = r"(?:\\{0,3}[\"'])?"
-_ASSIGNED = rf"{_QUOTE}[ \t]{{0,9}}(?:=>|[:=])[ \t]{{0,40}}"
+_ASSIGNED = rf"{_QUOTE}[ \t]{{0,9}}(?:=>|:=|[:=])[ \t]{{0,40}}"
 
 # What the group "kept" matches stays, and the rest of the match goes.
 _RULES = (
@@ -24,10 +24,13 @@ _RULES = (
     r"(?:END[A-Z0-9 ]{0,40} PRIVATE KEY(?: BLOCK)? ?-*|Private-MAC: \w+|\Z)",
     rf"(?i)(?P<kept>(?:authorization|cookie){_ASSIGNED}{_QUOTE})[^\r\n\"'\\]+",
     rf"(?i)(?P<kept>bearer[ \t]{{1,9}}){BEARER_VALUE}",
-    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}\\{{1,3}}\")[^\r\n\"\\]+",
-    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}(?P<quote>[\"']))(?:\\.|(?!(?P=quote))[^\r\n])++",
+    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}b?\\{{1,3}}\")[^\r\n\"\\]+",
+    rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}[b$]?(?P<quote>[\"']))"
+    r"(?:\\.|(?!(?P=quote))[^\r\n])++",
     rf"(?i)(?P<kept>{_SECRET_NAME}{_ASSIGNED}|--{_SECRET_NAME} )"
-    r"(?!(?:null|true|false)\b|[\[{])(?:\\[^nr\"']|[^\s\"'\\])++",
+    r"(?!(?:null|true|false)\b|[\[{\"']|[b$][\"'])"
+    # A quote is part of the value, unless it looks like the end of a string that holds the value.
+    r"(?:\\[^nr\"']|[^\s\"'\\]|[\"'](?![\s,;:>)\]}\"'\\]|\Z))++",
     rf"(?P<kept>){TOKEN}",
 )
 

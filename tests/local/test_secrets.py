@@ -97,6 +97,16 @@ LEAKS = [
     f'{{"refresh_token": "{VALUE}"}}',
     f"password: 'two words {VALUE}'",
     f"--password {VALUE}",
+    f"SECRET_KEY_BASE={VALUE}",
+    f"DB_PASS={VALUE}",
+    f"MYSQL_PWD={VALUE}",
+    f"ENCRYPTION_KEY={VALUE}",
+    f"AccountKey={VALUE}==",
+    f"password := {VALUE}",
+    f"password=it's{VALUE}",
+    f"password = b'two words {VALUE}'",
+    f'password = b"{VALUE}"',
+    f"PASSWORD=$'two words {VALUE}'",
     f"postgres://app:{VALUE}@db/app",
     f"\x1b[31msk-{VALUE}\x1b[0m",
     *(f"-----BEGIN {k}PRIVATE KEY-----\n{VALUE}\n-----END {k}PRIVATE KEY-----" for k in KEY_KINDS),
@@ -115,6 +125,7 @@ def test_redaction_removes_a_secret_and_keeps_the_text_around_it(leak, wrap):
 
 def test_redaction_leaves_ordinary_output_alone():
     text = '3 passed, disk-usage-report-2026 at 4f2a9c1\n{"input_tokens": 12, "token": null}\n'
+    text += "PWD=/srv OLDPWD=/tmp tests_pass=12\n"
     assert redact(text) == text
 
 
