@@ -40,7 +40,9 @@ class Crontab:
                     f"{word!r} holds {found[0]!r}, which cron treats as a control character: "
                     "use a path without it"
                 )
-        line = f"{shlex.join(words)} >>{shlex.quote(logs[0])} 2>>{shlex.quote(logs[1])}"
+        # The shell does not start a command whose logs cannot be opened.
+        line = f"mkdir -m 700 {shlex.quote(str(self._directory.logs))} 2>/dev/null; "
+        line += f"{shlex.join(words)} >>{shlex.quote(logs[0])} 2>>{shlex.quote(logs[1])}"
         if (length := len(os.fsencode(line))) > _LONGEST_COMMAND:
             raise InvalidInput(
                 f"the tick's command is {length} bytes long and cron takes {_LONGEST_COMMAND}: "

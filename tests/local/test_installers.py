@@ -4,6 +4,7 @@ import os
 import plistlib
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -98,6 +99,7 @@ def test_the_line_has_absolute_programs_a_bounded_path_and_logs(crontab, codex, 
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:.:/some/project/bin")
     directory = StoreDirectory(home / "it's a store")
     words = shlex.split(cron(directory, execute=True, allow_codex=True).content.splitlines()[1])
+    del words[5 : words.index("/usr/bin/env")]
     assert words[:6] == ["*/5", "*", "*", "*", "*", "/usr/bin/env"]
     assert words[words.index(sys.executable) + 1 :] == [
         *("-P", "-m", "outpost", "local", "tick", "--store-dir", str(directory.root)),
@@ -109,13 +111,23 @@ def test_the_line_has_absolute_programs_a_bounded_path_and_logs(crontab, codex, 
     assert directory.logs.is_dir()
 
 
+def test_the_line_still_ticks_after_its_logs_folder_was_deleted(crontab, directory):
+    command = cron(directory).content.splitlines()[1].split(" ", 5)[5]
+    shutil.rmtree(directory.logs)
+    for _ in range(2):
+        subprocess.run(["/bin/sh", "-c", command], env={"PATH": "/usr/bin:/bin"}, check=True)
+    assert directory.stdout_log.read_text() == "Nothing is due.\n" * 2
+    assert directory.logs.stat().st_mode & 0o777 == 0o700
+
+
 def test_the_line_finds_the_same_redis(crontab, directory, home):
     (home / "own").mkdir()
     (home / "own" / "redis-server").write_text(f'#!/bin/sh\nexec {find_redis_server()} "$@"\n')
     (home / "own" / "redis-server").chmod(0o755)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", f"{home / 'own'}:{os.environ['PATH']}")
-        path = shlex.split(cron(directory).content.splitlines()[1])[6].removeprefix("PATH=")
+        words = shlex.split(cron(directory).content.splitlines()[1])
+    path = words[words.index("/usr/bin/env") + 1].removeprefix("PATH=")
     assert shutil.which("redis-server", path=path) == str(home / "own" / "redis-server")
 
 
