@@ -22,6 +22,10 @@ class Capture(NamedTuple):
     def last_line(self) -> str:
         return (self.tail or self.head).rstrip().rpartition("\n")[2]
 
+    @property
+    def truncated(self) -> bool:
+        return self.size > RETAINED
+
     def retained(self) -> str:
         if not self.tail:
             return clip(redact(self.head), RETAINED)

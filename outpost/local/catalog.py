@@ -76,6 +76,11 @@ def add_job(store: Store, job: LocalJob) -> None:
         taken = find_job(store, job.name) if job.name != job.id else None
     except NotFound:
         taken = None
+    if taken and taken.job.name != job.name:
+        raise Refused(
+            f'the name "{job.name}" is taken: it refers to the job "{taken.job.name}". '
+            "Choose another"
+        )
     if taken:
         raise Refused(
             f'the name "{job.name}" is taken by job {taken.job.id}: choose another, '

@@ -5,6 +5,7 @@ import shutil
 import signal
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -80,11 +81,17 @@ def _run_steps(
     prompt = job.prompt
     if script is not None:
         cwd = job.cwd or directory.scripts
+        close = partial(_close_step, "script", job.script_timeout, folder, meta)
         with script.command(job.id) as argv:
             ran = run_command(
-                argv, folder, cwd=cwd, env=filtered_environment(), timeout=job.script_timeout
+                argv,
+                folder,
+                cwd=cwd,
+                env=filtered_environment(),
+                timeout=job.script_timeout,
+                on_interrupt=close,
             )
-        ending = _close_step("script", ran, job.script_timeout, folder, meta)
+        ending = close(ran)
         if ending.status == "success" and _says_not_to_wake(ran.stdout.last_line):
             return Ending("skipped", 'the script printed {"wakeAgent": false}', ending.output)
         if ending.status == "failed" or prompt is None:
@@ -102,20 +109,26 @@ def _run_steps(
         effort=job.effort,
         inherit_user_config=job.inherit_user_config,
     )
+    close = partial(_close_step, "codex", job.codex_timeout, folder, meta)
     ran = run_command(
         argv,
         folder,
         cwd=job.cwd or scratch,
         env=filtered_environment("CODEX_HOME"),
         timeout=job.codex_timeout,
+        on_interrupt=close,
         answer_file=scratch / "output.md",
     )
-    ending = _close_step("codex", ran, job.codex_timeout, folder, meta)
-    return ending if ending.status == "failed" else ending._replace(output=ran.answer.retained())
+    ending = close(ran)
+    if ending.status == "failed":
+        return ending
+    if not (answer := ran.answer.retained()).strip():
+        return Ending("success", "Codex wrote no answer: see codex.stdout and codex.stderr")
+    return ending._replace(output=answer)
 
 
 def _close_step(
-    step: str, ran: Exit, timeout: float, folder: Path, meta: dict[str, object]
+    step: str, timeout: float, folder: Path, meta: dict[str, object], ran: Exit
 ) -> Ending:
     stdout, stderr = ran.stdout.retained(), ran.stderr.retained()
     write_text(folder, f"{step}.stdout", stdout)
@@ -125,7 +138,7 @@ def _close_step(
         "timedOut": ran.ending == "timeout",
         "stdoutBytes": ran.stdout.size,
         "stderrBytes": ran.stderr.size,
-        "truncated": bool(ran.stdout.tail or ran.stderr.tail),
+        "truncated": ran.stdout.truncated or ran.stderr.truncated,
         "backgroundProcessesEnded": ran.leftovers,
     }
     subject = "Codex" if step == "codex" else "the script"

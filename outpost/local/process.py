@@ -5,10 +5,10 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from outpost.local.capture import READ_AT_EACH_END, Capture
 from outpost.local.leftovers import kill_leftovers, mark_of
@@ -33,9 +33,13 @@ def run_command(
     cwd: str | Path,
     env: Mapping[str, str],
     timeout: float,
+    on_interrupt: Callable[[Exit], object],
     answer_file: Path | None = None,
 ) -> Exit:
-    """Return once the command and all its descendants have ended. `run` is the run's folder."""
+    """Return once the command and all its descendants have ended. `run` is the run's folder.
+
+    On Ctrl+C or a cancellation, `on_interrupt` gets what was captured before the exception goes on.
+    """
     request = {
         "argv": list(argv),
         "cwd": str(cwd),
@@ -60,7 +64,7 @@ def run_command(
             supervisor.stdin.write(json.dumps(request).encode() + b"\n")
             supervisor.stdin.flush()
             start = json.loads(supervisor.stdout.readline() or "{}")
-            report = supervisor.stdout.readline()
+            report = _await_report(supervisor.stdin, supervisor.stdout, on_interrupt)
         finally:
             # Also on Ctrl+C: the claim must not end before the tree has.
             supervisor.stdin.close()
@@ -76,6 +80,22 @@ def run_command(
         raise Refused(
             f"the process that watched {argv[0]} ended with status {supervisor.returncode}"
         )
+    return _exit_of(report)
+
+
+def _await_report(
+    orders: IO[bytes], reports: IO[bytes], on_interrupt: Callable[[Exit], object]
+) -> bytes:
+    try:
+        return reports.readline()
+    except BaseException:
+        orders.close()
+        with suppress(ValueError, OSError):  # The report may have been half read.
+            on_interrupt(_exit_of(reports.readline()))
+        raise
+
+
+def _exit_of(report: bytes) -> Exit:
     result = json.loads(report)
     streams = (Capture(*result[name]) for name in ("stdout", "stderr", "answer"))
     return Exit(result["ending"], result["exit_code"], result["leftovers"], *streams)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.local.conftest import PAST, processes_in
 from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
 
 
 def test_a_job_from_creation_to_removal_leaves_no_process(cli, script, directory):
@@ -90,3 +91,23 @@ def test_a_local_job_shows_in_the_engines_log(spawn, jobs, script, monkeypatch):
     monkeypatch.setenv("OUTPOST_HOME", str(jobs.directory.root))
     log = spawn("log", "local.job", "--json", python=("-m", "outpost"))
     assert '"status": "success"' in json.dumps(json.loads(log.communicate()[0]))
+
+
+def test_a_name_that_refers_to_another_job_is_refused_with_no_advice_to_remove_it(cli, script):
+    create = ["create", "--schedule", "1h", "--script", script("true"), "--name"]
+    cli(*create, "backup")
+    refusal = cli(*create, "local.backup", status=1)
+    assert 'the job "backup"' in refusal and "remove" not in refusal
+
+
+def test_an_interrupted_run_keeps_what_it_had_printed(spawn, jobs, script, directory):
+    text = "echo so far; echo so good >&2; sleep 0.5; touch started; sleep 60"
+    job = jobs.create(schedule="1h", script=script(text))
+    process = spawn("run", job.id, "--execute")
+    eventually((directory.scripts / "started").exists)
+    process.terminate()
+    process.communicate(timeout=30)
+    (folder,) = (directory.outputs / job.id).iterdir()
+    assert (folder / "script.stdout").read_text() == "so far\n"
+    assert (folder / "script.stderr").read_text() == "so good\n"
+    assert jobs.show(job.id).history[0].status == "cancelled"

@@ -321,3 +321,15 @@ def test_retention_removes_the_folder_of_a_pruned_run(define, run, script, direc
     _, newest = run(job)
     assert sorted(newest.parent.iterdir()) == [*old[2:], newest]
     assert outputs.pending_deletes() == []
+
+
+def test_a_stream_just_over_the_limit_is_recorded_as_truncated(run, script):
+    _, folder = run(script=script("print('.' * 1_000_000)", "job.py"))
+    assert "output truncated" in (folder / "script.stdout").read_text()
+    assert json.loads((folder / "meta.json").read_text())["script"]["truncated"]
+
+
+def test_a_run_says_so_when_codex_writes_no_answer(run, codex):
+    codex.does("")
+    ending, _ = run(prompt="Sum it up")
+    assert ending.status == "success" and "Codex wrote no answer" in ending.reason
