@@ -18,10 +18,18 @@ class Caller(NamedTuple):
 
 
 def identify(request: Request, tokens: Tokens, needed: Role = "read") -> Caller:
-    if "authorization" in request.headers:
-        caller = _bearer(request.headers["authorization"], tokens)
-    else:
-        caller = _session(request, tokens)
+    header = request.headers.get("authorization", "")
+    scheme, _, given = header.partition(" ")
+    bearer = scheme.lower() == "bearer"
+    # A proxy in front may add a header of its own, which leaves it to the session.
+    role = tokens.role_of(given.strip()) if bearer else None
+    caller = Caller(role) if role else _session(request, tokens)
+    if caller is None:
+        if bearer:
+            raise _unknown("the token is neither OUTPOST_ADMIN_TOKEN nor OUTPOST_READ_TOKEN")
+        if header:
+            raise _unknown("the Authorization header must read: Bearer TOKEN")
+        raise _unknown("there is no token: send the header Authorization: Bearer TOKEN, or sign in")
     if needed == "admin" and caller.role != "admin":
         raise HTTPException(403, "the read token cannot change anything: use the admin token")
     return caller
@@ -56,19 +64,10 @@ def close_session(request: Request, response: Response) -> None:
     response.delete_cookie(_cookie_name(request), httponly=True)
 
 
-def _bearer(header: str, tokens: Tokens) -> Caller:
-    scheme, _, given = header.partition(" ")
-    if scheme.lower() != "bearer":
-        raise _unknown("the Authorization header must read: Bearer TOKEN")
-    if role := tokens.role_of(given.strip()):
-        return Caller(role)
-    raise _unknown("the token is neither OUTPOST_ADMIN_TOKEN nor OUTPOST_READ_TOKEN")
-
-
-def _session(request: Request, tokens: Tokens) -> Caller:
+def _session(request: Request, tokens: Tokens) -> Caller | None:
     session = request.cookies.get(_cookie_name(request), "")
     if not (role := tokens.holder(session, "session")):
-        raise _unknown("there is no token: send the header Authorization: Bearer TOKEN, or sign in")
+        return None
     refuse_other_sites(request)
     csrf = tokens.csrf(role, session)
     if request.method not in _READS and not same(request.headers.get(CSRF_HEADER, ""), csrf):

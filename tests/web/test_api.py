@@ -62,6 +62,16 @@ def test_another_site_cannot_use_a_session(site):
     assert ADMIN not in site.server.output
 
 
+@pytest.mark.parametrize("header", ["Basic dXNlcjpwdw==", "Bearer from-the-proxy"])
+def test_a_session_works_behind_a_proxy_that_adds_its_own_credentials(site, header):
+    with client(site.port) as http:
+        http.headers["Authorization"] = header
+        assert http.get("/").is_redirect
+        http.post("/sign-in", data={"token": ADMIN})
+        assert http.get("/").status_code == 200
+        assert "X-CSRF-Token" in http.post(f"{SCHEDULES}/echo/enable").json()["cause"]
+
+
 def test_every_route_answers_as_the_document_says(site):
     http, seen = site.admin, set()
 
