@@ -2,7 +2,7 @@
 
 import re
 
-from outpost.local.credentials import BEARER_VALUE, KEY_HEADER, TOKEN
+from outpost.local.credentials import BEARER_VALUE, KEY_HEADER, TOKEN, WORD_START
 from outpost.model.errors import OutpostError
 from outpost.model.passwords import hide_passwords
 
@@ -16,6 +16,7 @@ _SECRET_NAME = (
 # Inside a JSON string, such as an event from Codex, quotes and newlines are escaped.
 _QUOTE = r"(?:\\{0,3}[\"'])?"
 _ASSIGNED = rf"{_QUOTE}[ \t]{{0,9}}(?:=>|:=|[:=])[ \t]{{0,40}}"
+_WORD = r"[^\s\"'\\]+"
 
 # What the group "kept" matches stays, and the rest of the match goes.
 _RULES = (
@@ -32,6 +33,12 @@ _RULES = (
     # A quote is part of the value, unless it looks like the end of a string that holds the value.
     r"(?:\\[^nr\"']|[^\s\"'\\]|[\"'](?![\s,;:>)\]}\"'\\]|\Z))++",
     rf"(?P<kept>){TOKEN}",
+    # Slack's and Discord's webhooks, curl's --user, a netrc line and Docker's config.json
+    r"(?P<kept>hooks\.slack\.com/\w{1,20}/|discord(?:app)?\.com/api/webhooks/)[\w/-]+",
+    rf"(?P<kept>{WORD_START}curl [^\r\n]{{0,200}}?(?<= )"
+    rf"(?:-u ?|--user ){_QUOTE}[\w.@-]{{0,80}}:){_WORD}",
+    rf"(?P<kept>{WORD_START}machine \S{{1,200}} login \S{{1,200}} password ){_WORD}",
+    rf"(?P<kept>\"auth{_ASSIGNED}{_QUOTE})[A-Za-z0-9+/=]{{12,}}",
 )
 
 
