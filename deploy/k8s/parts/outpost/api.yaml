@@ -74,6 +74,10 @@ spec:
             httpGet: {path: /readyz, port: probes}
             periodSeconds: 5
             timeoutSeconds: 5
+          lifecycle:
+            # Requests still arrive for a moment after a pod is told to stop.
+            preStop:
+              exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 512Mi}
