@@ -56,6 +56,7 @@ class Publisher:
         self.dispatcher = Dispatcher(store, self._agenda, self._clock, on_error)
         self._housekeeper = Housekeeper(store)
         self._outage = OutageLog()
+        self._running = False
         self._server = ""  # empty until the schedules are registered
         self._owed: bool | None = None  # a registration to make, and whether it overwrites
         self._started = 0
@@ -88,7 +89,7 @@ class Publisher:
         """One piece of work, the most urgent first. Returns how long there is nothing to do."""
         self.health.progress()
         try:
-            if not self._server:
+            if not self._running:
                 self._start()
             if self.dispatcher.stalled or self._agenda.earliest() <= self._clock.now():
                 self.dispatcher.publish_due()
@@ -108,6 +109,7 @@ class Publisher:
         self._catalog.refuse_stored_names()
         self._owed = True
         self._due[self._heartbeat] = time.monotonic() + self._heartbeat()
+        self._running = True
         log.info(
             "scheduler_started",
             replica=self.name,

@@ -144,6 +144,19 @@ def test_a_publication_whose_reply_is_lost_is_one_job(project, redis_server, sto
     assert scheduler.events("publication_failed") == []
 
 
+def test_a_scheduler_cut_off_in_its_first_heartbeat_still_says_that_it_started(
+    project, redis_server
+):
+    project.write("app.py", APP)
+    with Proxy(redis_server.port) as proxy:
+        proxy.drop_next_reply(containing=script("retire").sha)
+        scheduler = project.start("scheduler", "app", OUTPOST_REDIS_URL=proxy.url)
+        scheduler.await_event("slot_published")
+        assert scheduler.stop() == 0
+    assert scheduler.events("redis_unavailable")
+    assert len(scheduler.events("scheduler_started")) == 1
+
+
 def test_a_claim_whose_reply_is_lost_runs_without_losing_a_worker(project, redis_server, queue):
     project.write("gate")
     queue.publish_many({"id": name, "handler": "gated"} for name in "ab")
