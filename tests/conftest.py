@@ -12,8 +12,10 @@ from tests.support.redis_server import RedisServer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+# A background job ignores SIGINT, and nohup SIGHUP. So would the commands that tests signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)  # a handler, unlike SIG_IGN, is not inherited
 
 
 @pytest.fixture(autouse=True)
