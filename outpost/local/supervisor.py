@@ -61,7 +61,7 @@ class Supervisor:
     def __init__(self, request: dict[str, Any]) -> None:
         self._tick = request["parent"]
         self._stopped = False
-        self._seen: set[psutil.Process] = set()
+        self._seen: list[psutil.Process] = []
         self._childless = False
         self._signals, wake = os.pipe()
         os.set_blocking(wake, False)
@@ -144,18 +144,19 @@ class Supervisor:
     def _is_over(self) -> bool:
         return self._childless and (_ADOPTS_ORPHANS or not self._tree())
 
-    def _tree(self) -> set[psutil.Process]:
+    def _tree(self) -> list[psutil.Process]:
+        """Parents first: a shell that saw its child die would go on to its next command."""
         if _ADOPTS_ORPHANS:
-            return set() if self._childless else set(descendants())
+            return [] if self._childless else descendants()
         # Elsewhere an orphan is known by its session, or by having been seen with its parent.
-        self._seen = set(filter(_is_alive, self._seen))
-        parents = {process.pid for process in self._seen}
+        self._seen = list(filter(_is_alive, self._seen))
+        known = {process.pid for process in self._seen}
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                ours = os.getsid(process.pid) == self.command.pid or process.ppid() in parents
-                if ours and _is_alive(process):
-                    self._seen.add(process)
-                    parents.add(process.pid)
+                ours = os.getsid(process.pid) == self.command.pid or process.ppid() in known
+                if ours and process.pid not in known and _is_alive(process):
+                    self._seen.append(process)
+                    known.add(process.pid)
         return self._seen
 
 

@@ -255,6 +255,12 @@ def test_a_timeout_sends_term_first_and_keeps_what_was_printed(run, script):
     assert ending.status == "failed" and "started\ncleaned up" in ending.output
 
 
+def test_a_timeout_does_not_let_a_shell_go_on_to_its_next_command(run, script):
+    shells = script("for i in $(seq 60); do (sleep 100; echo went on) & done; wait")
+    ending, _ = run(script=shells, timeout=1)
+    assert "timed out" in ending.reason and "went on" not in ending.output
+
+
 def test_a_background_process_neither_holds_up_nor_outlives_its_run(run, script):
     ending, _ = run(script=script("sleep 100 & echo $!"))
     assert ending.status == "success" and "background" in ending.reason
