@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from json.encoder import encode_basestring  # type: ignore[attr-defined]
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -14,6 +13,7 @@ from outpost.domains.destination import local_path
 from outpost.domains.domain import Domain
 from outpost.domains.environment import expand
 from outpost.model.errors import InvalidInput
+from outpost.model.values import quoted
 from outpost.operations.mail import Mailer
 from outpost.operations.services import Undelivered, defuse, is_mail, notify, open_service
 
@@ -47,6 +47,9 @@ class Channel:
     def check(self) -> None:
         """Refuse a URL that can never work. Contacts nothing."""
 
+    def check_addressing(self, personal: bool) -> None:
+        """Refuse a URL that does not fit whether `people.addresses` lists the channel."""
+
     def send(self, messages: Sequence[Message]) -> None:
         raise NotImplementedError
 
@@ -61,7 +64,7 @@ class FileChannel(Channel):
         self._path = path
 
     def send(self, messages: Sequence[Message]) -> None:
-        columns = [_quoted(column) for column in zip(*messages, strict=True)]
+        columns = [_as_json(column) for column in zip(*messages, strict=True)]
         content = "".join(map(_LINE.__mod__, zip(*columns, strict=True)))
         # Some readers also end a line at these, which JSON leaves bare.
         for character in "\x85\u2028\u2029":
@@ -80,8 +83,8 @@ class FileChannel(Channel):
             raise Undelivered(f"cannot write {self._path}: {error.strerror}") from None
 
 
-def _quoted(texts: Sequence[str | None]) -> list[str]:
-    return ["null" if text is None else encode_basestring(text) for text in texts]
+def _as_json(texts: Sequence[str | None]) -> list[str]:
+    return ["null" if text is None else quoted(text) for text in texts]
 
 
 def _drop_torn_line(descriptor: int) -> None:
@@ -97,9 +100,24 @@ def _drop_torn_line(descriptor: int) -> None:
             os.write(descriptor, b"\n")
 
 
-class ServiceChannel(Channel):
+class UrlChannel(Channel):
     def __init__(self, url: str) -> None:
         self._url = url
+
+    def check_addressing(self, personal: bool) -> None:
+        """A mismatch would send people's messages to the service's default room or mailbox."""
+        if personal and "{address}" not in self._url:
+            raise InvalidInput(
+                "its URL has no {address}, so everyone's messages would go to one place. "
+                'Add it, or take the channel out of "people.addresses"'
+            )
+        if not personal and "{address}" in self._url:
+            raise InvalidInput('its URL has {address}. Add the channel to "people.addresses"')
+
+
+class ServiceChannel(UrlChannel):
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
         # The last is kept, since a plugin holds the service's rate limit.
         self._open = lru_cache(maxsize=1)(open_service)
 
@@ -128,9 +146,9 @@ class ServiceChannel(Channel):
             notify(self._open(url), url, message.subject, message.body)
 
 
-class MailChannel(Channel):
+class MailChannel(UrlChannel):
     def __init__(self, url: str) -> None:
-        self._url = url
+        super().__init__(url)
         self._mailer: Mailer | None = None
 
     def accepts(self, address: str) -> bool:
@@ -158,17 +176,3 @@ def open_channel(domain: Domain, name: str) -> Channel:
     if url.startswith("file:"):
         return FileChannel(local_path(url, domain.folder))
     return MailChannel(url) if is_mail(url) else ServiceChannel(url)
-
-
-def check_addressing(domain: Domain, name: str) -> None:
-    """A mismatch would send people's messages to the service's default room or mailbox."""
-    url, people = expand(domain.spec.channels[name]).strip(), domain.spec.people
-    personal = people is not None and name in people.addresses
-    if url.startswith("file:") or personal == ("{address}" in url):
-        return
-    raise InvalidInput(
-        "its URL has no {address}, so everyone's messages would go to one place. "
-        'Add it, or take the channel out of "people.addresses"'
-        if personal
-        else 'its URL has {address}. Add the channel to "people.addresses"'
-    )

@@ -9,7 +9,7 @@ from sqlalchemy import case, select
 
 from outpost.domains import ledger
 from outpost.domains.binding import Binding, Effects, Reader, Rejected
-from outpost.domains.channels import Channel, check_addressing, open_channel
+from outpost.domains.channels import Channel, open_channel
 from outpost.domains.compiler import Compiler
 from outpost.domains.fields import Key
 from outpost.domains.misspellings import misspelled_dates
@@ -62,7 +62,7 @@ class Notice:
             if name in binding.domain.spec.channels:
                 with binding.setting("channels", name):
                     self._channels[name] = open_channel(binding.domain, name)
-                    check_addressing(binding.domain, name)
+                    self._channels[name].check_addressing(name in self._personal)
 
     def _bind_fields(self, where: Where, record: Row, source: Row | None) -> list[Reader]:
         field = self._spec.recipients.field
