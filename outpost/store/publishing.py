@@ -72,8 +72,6 @@ def batches(offers: Iterable[Offer]) -> Iterator[Batch]:
 
 
 def batch_of(offers: Sequence[Offer]) -> Batch:
-    if len(offers) == 1:
-        return Batch(offers, offers[0].packed, offers[0].queue, (offers[0].name,))
     _, names, _, _, queues, packed = zip(*offers, strict=True)
     return Batch(offers, b"".join(packed), " ".join(set(queues)), names)
 
