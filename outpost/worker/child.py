@@ -19,8 +19,9 @@ from outpost.store.leases import Claim, Report, Standing
 from outpost.store.outages import persist
 from outpost.store.store import Store
 from outpost.worker.board import Board
-from outpost.worker.execution import Ending, execute, log_ending, post
+from outpost.worker.execution import execute, log_ending, post
 from outpost.worker.registry import Registry
+from outpost.worker.results import Ending
 from outpost.workflows.delivery import Delivery, LeaseLost
 
 # Exit codes

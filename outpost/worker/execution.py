@@ -1,12 +1,9 @@
 """From a claimed job to the report on it. Every kind of worker runs handlers through this."""
 
-import base64
 import contextvars
 import random
-import reprlib
-import zlib
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any
 
 import structlog
 from structlog.contextvars import bind_contextvars
@@ -18,30 +15,20 @@ from outpost.model.errors import (
     RunFailed,
     UnknownHandler,
 )
-from outpost.model.outcome import Outcome
 from outpost.model.retry import Retry
-from outpost.model.values import KIB, MAX_RESULT, dumps, encode
-from outpost.store.leases import SUCCESS, Claim, Report
+from outpost.store.leases import Claim, Report
 from outpost.worker.board import Board
 from outpost.worker.registry import Handler, Registry
+from outpost.worker.results import Ending, returned, traceback_for_rq
 from outpost.workflows.calling import call
 from outpost.workflows.context import Context
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
 from outpost.workflows.runner import run_workflow
 from outpost.workflows.workflow import Workflow
 
-MAX_ENTRY_RESULT = 4 * KIB
 _UNKNOWN_SINCE = "unknown since: "
 
 log = structlog.get_logger()
-
-
-class Ending(NamedTuple):
-    report: Report
-    error: BaseException | None = None
-
-
-_SUCCEEDED = Ending(SUCCESS)
 
 
 def post(board: Board, claim: Claim) -> None:
@@ -67,7 +54,7 @@ def execute(registry: Registry, delivery: Delivery) -> Ending:
         raise
     except BaseException as error:
         return _failed(claim, error)
-    return _SUCCEEDED if value is None else _returned(value)
+    return returned(claim, value)
 
 
 def log_ending(claim: Claim, ending: Ending, status: str, seconds: float) -> str:
@@ -120,41 +107,13 @@ def _run(found: Handler | Workflow, ctx: Context, delivery: Delivery) -> Any:
     return call(found.function, ctx)
 
 
-def _returned(value: object) -> Ending:
-    outcome = value if isinstance(value, Outcome) else Outcome(result=value)
-    reason = tracebacks.clean(str(outcome.reason or ""), tracebacks.MAX_ERROR)
-    result, for_rq = "", b""
-    if outcome.result is not None:
-        try:
-            result = encode(outcome.result, "result", MAX_RESULT)
-            for_rq = base64.b64encode(result.encode())
-        except Exception:
-            # The work is done, so a result that cannot be kept does not fail it.
-            result = _abridged(_outline(outcome.result))
-        if len(result) > MAX_ENTRY_RESULT:
-            result = _abridged(result)
-    if outcome.status != "failed":
-        return Ending(Report(outcome.status, reason, result, for_rq=for_rq))
-    cause = reason or "the handler reported a failure"
-    return Ending(Report("failed", reason, result, cause, "", _for_rq(cause)), RunFailed(cause))
-
-
-def _outline(value: object) -> str:
-    try:
-        return reprlib.repr(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
-
-
-def _abridged(text: str) -> str:
-    return dumps({"abridged": tracebacks.clean(text, KIB)})
-
-
 def _failed(claim: Claim, error: BaseException) -> Ending:
     cause, trace = tracebacks.summary(error), tracebacks.details(error)
     wait = _retry_wait(claim, error)
     if wait is None:
-        return Ending(Report("failed", "", "", cause, trace, _for_rq(trace or cause)), error)
+        return Ending(
+            Report("failed", "", "", cause, trace, traceback_for_rq(trace or cause)), error
+        )
     return Ending(Report("retry", error=cause, traceback=trace, delay_ms=wait), error)
 
 
@@ -185,7 +144,3 @@ def _unknown(registry: Registry, delivery: Delivery) -> Ending:
     return _failed(
         claim, UnknownHandler(f'no handler "{claim.handler}"; this worker knows: {known}')
     )
-
-
-def _for_rq(text: str) -> bytes:
-    return base64.b64encode(zlib.compress(text.encode()))

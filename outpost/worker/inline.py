@@ -22,9 +22,10 @@ from outpost.store.leases import Claim, Report
 from outpost.store.outages import persist
 from outpost.store.store import Store
 from outpost.worker.board import Board
-from outpost.worker.execution import Ending, execute, log_ending, post
+from outpost.worker.execution import execute, log_ending, post
 from outpost.worker.overseer import Overseer, renewal_interval
 from outpost.worker.registry import Registry
+from outpost.worker.results import Ending
 from outpost.workflows.delivery import Delivery, Interrupted
 
 _STOP_SIGNAL = signal.SIGUSR2
