@@ -40,6 +40,11 @@ def encode(value: object, field: str, limit: int) -> str:
     return text
 
 
+def encode_result(value: object, field: str) -> str:
+    """What a handler, a task or a step returned as JSON text, or an error that names `field`."""
+    return encode(value, field, MAX_RESULT)
+
+
 def canonical(text: str) -> str:
     """One spelling for JSON texts that differ only in the order of their keys."""
     return _sorted(json.loads(text)) if "{" in text else text
