@@ -15,10 +15,14 @@ _PUBLISHED, _CONFLICT = Verdict.PUBLISHED.value, Verdict.CONFLICT.value
 
 def publish_one(store: Store, offer: Offer) -> bool:
     """Whether the job is new."""
-    verdict = publish_one_offs(store, offer.packed, offer.queue)
-    if verdict == _CONFLICT:
-        raise conflict(offer.job_id)
-    return verdict == _PUBLISHED
+    return _is_new(offer, publish_one_offs(store, offer.packed, offer.queue))
+
+
+def publish_fenced(store: Store, lease: str, job: Mapping[str, Any]) -> bool | None:
+    """Whether the job is new. None, with nothing published, if `lease` no longer exists."""
+    offer = _offer(store, job)
+    reply = store.run("publish_one_off", offer.packed, offer.queue, "one-off", "", "", "", lease)
+    return None if reply is None else _is_new(offer, reply[:1].decode())
 
 
 def publish_many(store: Store, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
@@ -31,6 +35,12 @@ def publish_many(store: Store, jobs: Iterable[Mapping[str, Any]]) -> list[bool]:
     if (place := verdicts.find(_CONFLICT)) >= 0:
         raise conflict(offers[place].job_id)
     return [verdict == _PUBLISHED for verdict in verdicts]
+
+
+def _is_new(offer: Offer, verdict: str) -> bool:
+    if verdict == _CONFLICT:
+        raise conflict(offer.job_id)
+    return verdict == _PUBLISHED
 
 
 def _offer(store: Store, job: Mapping[str, Any]) -> Offer:

@@ -25,6 +25,7 @@ class Opened(NamedTuple):
     status: str
     now: int = 0
     by_same_job: bool = False  # this job had the run last, in an earlier delivery
+    keys_per_step: bool = True  # false for a run that 0.1.0 began
     other_job: str = ""
 
 
@@ -67,7 +68,7 @@ def open_run(store: Store, claim: Claim, identity: Identity, graph: str) -> Open
         gone = ", ".join(sorted(f'"{task.decode()}"' for task in rest))
         raise _incompatible(claim, f"its finished tasks {gone} are no longer in the workflow")
     if answer == b"found":
-        return Opened(rest[1].decode(), rest[0], bool(rest[2]))
+        return Opened(rest[1].decode(), rest[0], bool(rest[2]), bool(rest[3]))
     if answer == b"busy":
         return Opened("busy", other_job=rest[0].decode())
     return Opened(answer.decode(), *rest)

@@ -34,6 +34,8 @@ class Checkpoint:
         self.by_same_job = opened.by_same_job
         # A new job, or a new attempt of a failed one, gives each task all its attempts again.
         self.continued = opened.by_same_job and opened.status == "running"
+        # In a run that 0.1.0 began, a provider may already have seen the task's key for a step.
+        self.keys_per_step = opened.keys_per_step
         self.cancelled = False
         self.closed = False
         self.tasks: dict[str, SavedTask] = {}

@@ -9,7 +9,8 @@ from rq import Queue as RqQueue
 
 import outpost
 from outpost import InvalidInput, PublishConflict, RedisUnavailable
-from tests.support.engine import claim, finish_all, queued, work
+from outpost.store.one_off import publish_fenced
+from tests.support.engine import claim, finish_all, queued, reap, work
 from tests.support.redis_server import free_port
 from tests.support.waiting import eventually
 
@@ -119,3 +120,15 @@ def test_inside_kubernetes_connect_refuses_a_redis_of_its_own(monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "set")
     with pytest.raises(InvalidInput, match="OUTPOST_REDIS_URL"):
         outpost.connect()
+
+
+def test_a_fenced_publication_needs_its_lease(queue, store):
+    queue.publish(id="parent", handler="h")
+    parent = claim(store)
+    assert publish_fenced(store, parent.lease, {"id": "a", "handler": "h"}) is True
+    assert publish_fenced(store, parent.lease, {"id": "a", "handler": "h"}) is False
+    with pytest.raises(PublishConflict):
+        publish_fenced(store, parent.lease, {"id": "a", "handler": "other"})
+    reap(store, parent)
+    assert publish_fenced(store, parent.lease, {"id": "b", "handler": "h"}) is None
+    assert queue.job("b") is None

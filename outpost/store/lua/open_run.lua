@@ -1,6 +1,7 @@
 -- Makes a lease the owner of a run, creating the run if it is new.
 -- Returns {'lost'}, {'busy', owner's job}, {'other', workflow, version, digest}, {'new', now}, or
--- {'graph', finished tasks that are gone...}, or {'found', now, status, whether this job had it}.
+-- {'graph', finished tasks that are gone...}, or
+-- {'found', now, status, whether this job had it, whether its steps have keys of their own}.
 -- ARGV: lease, job id, run id, workflow, version, input digest, graph, input
 -- uses: runs
 
@@ -8,8 +9,8 @@ local lease, id, run = ARGV[1], ARGV[2], key.run .. ARGV[3]
 -- A delete first, so that workers can drain a full Redis.
 redis.call('HDEL', run, '')
 if not redis.call('ZSCORE', key.leases, lease) then return {'lost'} end
-local workflow, version, digest, graph, status, owner, last_id =
-  unpack(redis.call('HMGET', run, 'workflow', 'version', 'digest', 'graph', 'status', 'owner', 'job'))
+local workflow, version, digest, graph, status, owner, last_id, keys_per_step = unpack(redis.call(
+  'HMGET', run, 'workflow', 'version', 'digest', 'graph', 'status', 'owner', 'job', 'keys_per_step'))
 
 if workflow and (workflow ~= ARGV[4] or version ~= ARGV[5] or digest ~= ARGV[6]) then
   return {'other', workflow, version, digest}
@@ -36,7 +37,7 @@ local opened = redis.call('EXISTS', hash) == 1 and redis.call('HSET', hash, 'ope
 redis.call('PERSIST', run)
 if not workflow then
   redis.call('HSET', run, 'workflow', ARGV[4], 'version', ARGV[5], 'digest', ARGV[6],
-    'input', ARGV[8], 'created', now)
+    'input', ARGV[8], 'created', now, 'keys_per_step', '1')
 end
 if status == 'finished' then
   redis.call('HSET', run, 'owner', lease)
@@ -45,4 +46,4 @@ else
     'updated', now)
 end
 if not workflow then return {'new', now} end
-return {'found', now, status, (opened and last_id == id) and 1 or 0}
+return {'found', now, status, (opened and last_id == id) and 1 or 0, keys_per_step and 1 or 0}

@@ -1,5 +1,8 @@
--- Publishes a batch of one-off jobs.
+-- Publishes a batch of one-off jobs. Returns false, and writes nothing, if the given lease is gone.
+-- ARGV: as in lib/offers.lua, then optionally the lease of the job that publishes them
 -- uses: offers
+
+if ARGV[7] and not redis.call('ZSCORE', key.leases, ARGV[7]) then return false end
 
 local position, verdicts = 1, {}
 while position <= #offers do
