@@ -38,12 +38,15 @@ def graph(tasks: Sequence[TaskDetail]) -> Graph | None:
     if not 0 < len(tasks) <= MAX_TASKS:
         return None
     by_key = {task.key: task for task in tasks}
+    reached = {task.key: task.level for task in tasks}
     columns: defaultdict[int, dict[_Stop, list[_Stop]]] = defaultdict(dict)
     for task in tasks:
         columns[task.level][task.key, task.level] = [(key, task.level - 1) for key in task.after]
         for key in task.after:
-            for level in range(by_key[key].level + 1, task.level):
+            # Edges from one task share their way, so only the part beyond it is new.
+            for level in range(reached[key] + 1, task.level):
                 columns[level][key, level] = [(key, level - 1)]
+                reached[key] = level
 
     def size(stop: _Stop) -> int:
         return HEIGHT if by_key[stop[0]].level == stop[1] else 0

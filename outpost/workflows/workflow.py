@@ -12,6 +12,7 @@ from outpost.model.instants import Duration, seconds
 from outpost.model.names import MAX_NAME, check_text, suggestion
 from outpost.model.retry import Retry, check_retry
 from outpost.model.values import dumps
+from outpost.workflows.ancestry import Ancestry
 
 if TYPE_CHECKING:
     from outpost.workflows.context import Context
@@ -64,7 +65,7 @@ class Workflow:
         self.stop_on_error = stop_on_error
         self.tasks: dict[str, Task] = {}
         self.dependents: dict[str, list[str]] = {}
-        self._after: dict[str, frozenset[str]] = {}
+        self._ancestry = Ancestry()
         self._graph = ""
 
     @overload
@@ -110,7 +111,8 @@ class Workflow:
             before = tuple(dict.fromkeys(map(self.key_of, listed)))
             limit = None if timeout is None else seconds(timeout, "timeout")
             self.tasks[name] = Task(name, function, before, condition, check_retry(retry), limit)
-            self.dependents[name], self._after[name] = [], frozenset(before)
+            self.dependents[name] = []
+            self._ancestry.add(name, before)
             for each in before:
                 self.dependents[each].append(name)
             self._graph = ""
@@ -134,14 +136,8 @@ class Workflow:
         return key
 
     def comes_after(self, key: str, earlier: str) -> bool:
-        pending, seen = [key], {key}
-        while pending:
-            after = self._after[pending.pop()]
-            if earlier in after:
-                return True
-            pending += after - seen
-            seen.update(after)
-        return False
+        """Whether `key` depends on `earlier`, directly or through other tasks."""
+        return self._ancestry.includes(key, earlier)
 
     def __repr__(self) -> str:
         return f"Workflow({self.name!r}, version={self.version!r})"
