@@ -21,7 +21,7 @@ from outpost.domains.values import coerce, present, to_json
 from outpost.domains.variables import RecordField
 from outpost.model.errors import InvalidInput
 from outpost.model.names import MAX_ID
-from outpost.model.values import MAX_INPUT
+from outpost.model.values import MAX_INPUT, parse
 
 Keys = Sequence[Key]
 
@@ -287,7 +287,7 @@ class StartWorkflow(Action):
 
     def apply(self, keys: Keys) -> Effects:
         binding, reader = self.binding, self._reader
-        items, oversized = [], {}
+        items, unfit = [], {}
         for key, values in reader.read(keys).items():
             record = {
                 name: present(value, field, binding.occasion.zone)
@@ -300,10 +300,16 @@ class StartWorkflow(Action):
                 }
             )
             if len(text.encode()) > MAX_INPUT:
-                oversized[key] = f"the record is over {MAX_INPUT // 1024} KiB, a workflow's limit"
+                unfit[key] = f"the record is over {MAX_INPUT // 1024} KiB, a workflow's limit"
+            else:
+                # Here it fails one record. In the outbox it could never be handed over.
+                try:
+                    parse(text, "the record")
+                except InvalidInput as error:
+                    unfit[key] = str(error)
             items.append((self.stage.spec.workflow or "", str(key), self._job_id(key), text))
-        if oversized:
-            raise Rejected(oversized)
+        if unfit:
+            raise Rejected(unfit)
         post(binding.database, binding.domain, binding.schedule, "workflow", items)
         return self._conclude(keys, keys)
 

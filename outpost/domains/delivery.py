@@ -20,6 +20,7 @@ from outpost.domains.ledger import lines, outbox, runs
 from outpost.domains.outbox import CLAIM_SECONDS, ID, close_batches
 from outpost.domains.progress import MAX_LISTED
 from outpost.model.errors import OutpostError, PublishConflict
+from outpost.model.extent import exempt_from_depth
 from outpost.operations.services import Undelivered
 
 _WINDOW = 2500
@@ -202,10 +203,8 @@ class Courier:
             return
         # The id is taken only if this slot has already started the workflow for this record.
         with suppress(PublishConflict):
-            job_id = item.subject
-            self._publish(
-                id=job_id, handler=item.channel, run_id=job_id, input=json.loads(item.body)
-            )
+            job_id, value = item.subject, exempt_from_depth(json.loads(item.body))
+            self._publish(id=job_id, handler=item.channel, run_id=job_id, input=value)
 
     def _tidy(self) -> None:
         """Send the batched lines of runs that will never end, and forget old runs."""

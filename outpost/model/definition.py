@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from outpost.model.bounds import Bounded, slots_from_json
 from outpost.model.errors import InvalidInput
+from outpost.model.extent import exempt_from_depth
 from outpost.model.names import DEFAULT_DOMAIN, DEFAULT_QUEUE
 from outpost.model.retry import Retry
 from outpost.model.rq_call import RqCall
@@ -90,7 +91,12 @@ def load_definition(name: str, text: bytes | str, notify: bytes | None = None) -
         if fields.get("max_late_ms") == "inf":
             fields["max_late_ms"] = math.inf
         source, code_only = fields.pop("source"), tuple(fields.pop("code_only", ()))
-        return Definition(Schedule(name, when, **fields), source, code_only)
+        try:
+            schedule = Schedule(name, when, **fields)
+        except InvalidInput:
+            fields["input"] = exempt_from_depth(fields.get("input"))
+            schedule = Schedule(name, when, **fields)
+        return Definition(schedule, source, code_only)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InvalidInput(f'the definition of "{name}" cannot be read: {error}') from None
 

@@ -9,9 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from outpost.model.errors import InvalidInput
-from outpost.model.values import MAX_INPUT, canonical, describe_size
+from outpost.model.extent import MAX_DEPTH, TooDeep, TooLarge, as_builtin, measure
+from outpost.model.values import MAX_INPUT, MIB, canonical, describe_size, refusal
 
 STOCK_QUEUE = "default"
+# A pickle holds a repeated value once, but the fingerprint spells out every repetition.
+_MAX_SPELLED = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,12 @@ class RqCall:
             raise InvalidInput(f"RqCall args must be a tuple or a list, not {self.args!r}")
         try:
             call = (self.function, None, tuple(self.args), dict(self.kwargs or {}))
+            # The two levels more are this tuple, and args or kwargs.
+            measure(call[2:], _MAX_SPELLED, _as_spelled, MAX_DEPTH + 2)
             # Protocol 4 is the newest that every Python under RQ 1 reads.
             data = pickle.dumps(call, protocol=4)
+        except (TooLarge, TooDeep) as error:
+            raise refusal(error, f"an argument of {self.function}", _MAX_SPELLED) from None
         except Exception as error:
             raise InvalidInput(
                 f"the arguments of {self.function} cannot be pickled: {error}"
@@ -51,6 +58,16 @@ class RqCall:
         # Equal values need not pickle alike in two processes, and replicas must agree.
         spelled = json.dumps(call, default=_spelling, skipkeys=True)
         object.__setattr__(self, "fingerprint", canonical(spelled))
+
+
+def _as_spelled(value: object) -> object:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if isinstance(value, list | tuple | str | int | float):
+        return as_builtin(value)
+    return _spelling(value)
 
 
 def _spelling(value: object) -> object:

@@ -9,7 +9,7 @@ from outpost.model.errors import RedisOutage, Refused
 from outpost.model.instants import from_ms, to_ms
 from outpost.model.names import ONE_OFF, check_text, manual_job_id, schedule_of
 from outpost.model.schedule import Schedule
-from outpost.model.values import canonical, dumps
+from outpost.model.values import MAX_INPUT, canonical, encode
 from outpost.operations.lookup import find_job, find_schedule
 from outpost.operations.startable import Startable, refuse_local, startable
 from outpost.store import controls, definitions, runs
@@ -155,4 +155,4 @@ def _has_same_input(source: Startable, run_id: str, now: int) -> bool:
     held = next(
         (text for name, text in runs.read_fields(source.store, run_id) if name == "input"), ""
     )
-    return not held or canonical(held) == canonical(dumps(value))
+    return not held or canonical(held) == canonical(encode(value, "input", MAX_INPUT))

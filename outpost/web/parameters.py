@@ -1,6 +1,5 @@
 """What a request may carry, and reading it."""
 
-import json
 import re
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -12,7 +11,7 @@ from starlette.requests import Request
 from outpost.model.entry import STATUSES
 from outpost.model.errors import InvalidInput
 from outpost.model.names import suggestion
-from outpost.model.values import KIB
+from outpost.model.values import KIB, parse
 from outpost.operations.overview import HEALTHS, STATES
 
 MAX_BODY = 16 * KIB
@@ -101,10 +100,7 @@ async def read_bytes(request: Request) -> bytes:
 
 async def read_body(request: Request, model: type[_Model]) -> _Model:
     body = await read_bytes(request)
-    try:
-        given = json.loads(body) if body.strip() else {}
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"the body is not JSON: {error}") from None
+    given = parse(body, "the body") if body.strip() else {}
     if not isinstance(given, dict):
         raise InvalidInput("the body must be a JSON object")
     return _validate(model, given, "field")

@@ -264,6 +264,18 @@ def test_a_workflow_is_published_once_for_each_slot_and_record(site):
     assert job["input"].items() >= (expected | {"by": "job"}).items()
 
 
+def test_a_record_too_deep_to_be_a_workflows_input_fails_alone(site):
+    site.sql("CREATE TABLE notes (id SERIAL, body JSON)")
+    site.define(
+        "resources: {Note: {table: notes}}",
+        schedule("action: workflow, workflow: read", "{resource: Note}"),
+    )
+    site.insert("notes", "body", ("[" * 100 + "]" * 100,), ("[]",))
+    result = site.run("job")
+    assert "at most 100 levels" in result["errors"][0]["cause"]
+    assert [job["input"]["id"] for job in site.published] == [2]
+
+
 def test_a_wrong_field_stops_the_run_before_any_record_changes(site):
     site.library(
         schedule(
