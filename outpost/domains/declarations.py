@@ -17,8 +17,8 @@ from outpost.model.outcome import Outcome
 from outpost.model.retry import Retry
 from outpost.model.schedule import MAX_DESCRIPTION, Schedule
 from outpost.model.values import dumps
+from outpost.store.results import MAX_ENTRY_RESULT
 from outpost.worker.registry import Declarations, Handler
-from outpost.worker.results import MAX_ENTRY_RESULT
 from outpost.workflows.context import Context
 
 KEEP = 10_000

@@ -19,6 +19,9 @@ class Entry:
     """A job, or a stretch of `count` slots from `slot` to `last_slot` that share one outcome.
 
     A slot that never became a job has no `job_id`. `started_at` is the start of the first attempt.
+
+    With `result_omitted`, `result` is not what the handler returned. In a history list it is then
+    `{"abridged": text}` for a long result. Otherwise it is None, and `reason` says why.
     """
 
     schedule: str
@@ -39,6 +42,7 @@ class Entry:
     result: Any = None
     error: str | None = None
     traceback: str | None = None
+    result_omitted: bool = False
 
     @property
     def ended(self) -> bool:

@@ -2,16 +2,19 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from outpost.model.entry import Entry
 from outpost.model.errors import NotFound
+from outpost.model.extent import TooDeep
 from outpost.model.instants import from_ms
 from outpost.model.names import check_text
-from outpost.model.values import KIB
+from outpost.model.values import KIB, decode
 from outpost.store import history, runs
+from outpost.store.results import abridge
 from outpost.store.runs import SavedTask
 from outpost.store.store import Store
 
@@ -113,7 +116,7 @@ def inspect(store: Store, run_id: str, *, max_result: int = MAX_RESULT_SHOWN) ->
         workflow=fields["workflow"],
         version=fields["version"],
         status=status,
-        input=json.loads(fields["input"]),
+        input=_input(fields["input"]),
         created_at=from_ms(int(fields["created"])),
         updated_at=from_ms(int(fields["updated"])),
         job_id=fields["job"],
@@ -123,7 +126,17 @@ def inspect(store: Store, run_id: str, *, max_result: int = MAX_RESULT_SHOWN) ->
 
 
 def _result(text: str, limit: int) -> tuple[Any, bool]:
-    return (None, True) if len(text) > limit else (json.loads(text), False)
+    if len(text) <= limit:
+        with suppress(TooDeep):
+            return decode(text), False
+    return None, True
+
+
+def _input(text: str) -> Any:
+    try:
+        return decode(text)
+    except TooDeep:
+        return abridge(text)
 
 
 def _instant(ms: int) -> datetime | None:

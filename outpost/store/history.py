@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from operator import attrgetter
 
 from outpost.model.entry import IN_FLIGHT, Entry
 from outpost.model.names import ONE_OFF, schedule_of
-from outpost.store import keys
+from outpost.store import keys, results
 from outpost.store.records import PackedEntry, read_marker, to_entry, unpack_entries
 from outpost.store.scripts import ONE_OFF_FAILED
 from outpost.store.store import Command, Store
@@ -72,17 +73,38 @@ def _in_flight(store: Store, name: str, limit: float) -> list[PackedEntry]:
 
 
 def job(store: Store, job_id: str) -> Entry | None:
-    """A job's entry, for as long as the job or its line in the history is kept."""
-    if entry := jobs(store, [job_id])[0]:
+    """A job's entry, for as long as the job or its line in the history is kept.
+
+    Its result is never abridged: it is whole, or else omitted with a reason.
+    """
+    entry = jobs(store, [job_id])[0]
+    while entry and _is_abridged(entry):
+        stream = store.call("XRANGE", keys.RQ_RESULTS + job_id, "-", "+", "COUNT", 1)
+        # A retry or the job's expiry may have come between the two readings.
+        before, entry = entry, jobs(store, [job_id])[0]
+        if entry == before:
+            try:
+                return replace(before, result=results.read_stream(stream), result_omitted=False)
+            except LookupError:
+                return _without_result(before, "only the history has a part of it")
+    if entry or (name := schedule_of(job_id)) == ONE_OFF:
         return entry
-    name = schedule_of(job_id)
-    if name == ONE_OFF:
-        return None
-    return next((entry for entry in ended(store, name) if entry.job_id == job_id), None)
+    entry = next((each for each in ended(store, name) if each.job_id == job_id), None)
+    if entry and _is_abridged(entry):
+        return _without_result(entry, "the job has expired, and the history has only a part of it")
+    return entry
+
+
+def _is_abridged(entry: Entry) -> bool:
+    return entry.result_omitted and entry.result is not None
+
+
+def _without_result(entry: Entry, cause: str) -> Entry:
+    return replace(entry, result=None, reason=results.not_kept(entry.reason, cause))
 
 
 def jobs(store: Store, job_ids: Sequence[str]) -> list[Entry | None]:
-    """The entries of jobs that have not expired."""
+    """The entries of jobs that have not expired, with long results abridged as in a list."""
     found = zip(job_ids, _packed_jobs(store, job_ids), strict=True)
     return [to_entry(schedule_of(job_id), each) if each else None for job_id, each in found]
 

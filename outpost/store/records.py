@@ -11,6 +11,7 @@ from typing import NamedTuple
 from outpost.model.entry import Entry, Origin, Status
 from outpost.model.instants import from_ms
 from outpost.model.names import default_run_id, slot_job_id
+from outpost.store import results
 
 FORMAT_VERSION = 1
 # What a stock RQ worker calls. Jobs in Redis name it, so it cannot move.
@@ -74,6 +75,7 @@ def read_entry(name: str, packed: bytes) -> Entry:
 def to_entry(name: str, entry: PackedEntry) -> Entry:
     was_job = entry.published and entry.slots == 1
     slot = from_ms(entry.slot)
+    result, omitted = results.read_line(entry.result) if entry.result else (None, False)
     return Entry(
         name,
         entry.status,
@@ -90,7 +92,8 @@ def to_entry(name: str, entry: PackedEntry) -> Entry:
         from_ms(entry.finished) if entry.finished else None,
         entry.attempts,
         entry.worker or None,
-        json.loads(entry.result) if entry.result else None,
+        result,
         entry.error or None,
         entry.traceback or None,
+        omitted,
     )

@@ -8,7 +8,10 @@ from zoneinfo import ZoneInfo
 
 from outpost.model.entry import Entry
 from outpost.model.names import LOCAL_PREFIX
+from outpost.model.values import KIB
 from outpost.operations import wording
+
+_MAX_INDENTED = 64 * KIB
 
 
 def span(seconds: float | None) -> str:
@@ -27,7 +30,9 @@ def sentence(text: str) -> str:
 
 
 def pretty(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    """A long value stays on one line, since indenting can multiply its length a hundredfold."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) > _MAX_INDENTED else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def local_output(entry: Entry) -> str | None:

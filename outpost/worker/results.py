@@ -1,17 +1,17 @@
 """From what a handler returned to the report on its job."""
 
-import base64
-import reprlib
-import zlib
 from typing import NamedTuple
 
+import structlog
+
 from outpost.model import tracebacks
-from outpost.model.errors import RunFailed
+from outpost.model.errors import InvalidInput, RunFailed
 from outpost.model.outcome import Outcome
-from outpost.model.values import KIB, MAX_RESULT, dumps, encode
+from outpost.model.values import encode_result
+from outpost.store import results
 from outpost.store.leases import SUCCESS, Claim, Report
 
-MAX_ENTRY_RESULT = 4 * KIB
+log = structlog.get_logger()
 
 
 class Ending(NamedTuple):
@@ -25,35 +25,27 @@ _SUCCEEDED = Ending(SUCCESS)
 def returned(claim: Claim, value: object) -> Ending:
     if value is None:
         return _SUCCEEDED
-    outcome = value if isinstance(value, Outcome) else Outcome(result=value)
-    reason = tracebacks.clean(str(outcome.reason or ""), tracebacks.MAX_ERROR)
-    result, for_rq = "", b""
-    if outcome.result is not None:
+    if isinstance(value, Outcome):
+        status, result = value.status, value.result
+        given = tracebacks.clean(str(value.reason or ""), tracebacks.MAX_ERROR)
+    else:
+        status, result, given = "success", value, ""
+    reason, text, line = given, "", ""
+    if result is not None:
         try:
-            result = encode(outcome.result, "result", MAX_RESULT)
-            for_rq = base64.b64encode(result.encode())
-        except Exception:
+            text = encode_result(result, "it")
+            line = results.for_line(text)
+        except InvalidInput as error:
             # The work is done, so a result that cannot be kept does not fail it.
-            result = _abridged(_outline(outcome.result))
-        if len(result) > MAX_ENTRY_RESULT:
-            result = _abridged(result)
-    if outcome.status != "failed":
-        return Ending(Report(outcome.status, reason, result, for_rq=for_rq))
-    cause = reason or "the handler reported a failure"
-    report = Report("failed", reason, result, cause, "", traceback_for_rq(cause))
+            why = tracebacks.clean(str(error), tracebacks.MAX_ERROR)
+            reason, line = results.not_kept(given, why), results.NOT_KEPT
+            log.warning("result_not_kept", error=results.not_kept("", why), **claim.labels())
+    if status != "failed":
+        return Ending(Report(status, reason, line, for_rq=results.success_for_stream(text)))
+    cause = given or "the handler reported a failure"
+    report = Report("failed", reason, line, cause, "", results.failure_for_stream(cause, text))
     return Ending(report, RunFailed(cause))
 
 
-def _outline(value: object) -> str:
-    try:
-        return reprlib.repr(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
-
-
-def _abridged(text: str) -> str:
-    return dumps({"abridged": tracebacks.clean(text, KIB)})
-
-
 def traceback_for_rq(text: str) -> bytes:
-    return base64.b64encode(zlib.compress(text.encode()))
+    return results.failure_for_stream(text)

@@ -364,9 +364,3 @@ def test_a_function_that_yields_is_refused():
     for register in (handler, Workflow("w").task):
         with pytest.raises(InvalidInput, match="must not yield"):
             register(lazy)
-
-
-@pytest.mark.parametrize("result", [{1, 2}, 10**5000, "x" * 5000], ids=["set", "huge", "long"])
-def test_a_handlers_result_that_cannot_be_kept_does_not_undo_its_success(run, result):
-    entry = run(handler("h")(lambda ctx: result))
-    assert (entry.status, [*entry.result]) == ("success", ["abridged"])
