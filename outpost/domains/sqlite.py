@@ -32,6 +32,7 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 from outpost.domains.dialect import KEYS, Dialect, qualified, quoted
 from outpost.domains.fields import NUMBERS, Cascade, Field, Key, Sql, Term, kind_of
 from outpost.domains.values import TRUE_WORDS, stored_moment
+from outpost.triggers import load_zone
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -76,11 +77,11 @@ def _read_instant(text: Any, zone: str) -> int | None:
 
 
 def _midnight(days: int, zone: str) -> int:
-    return _microseconds((_EPOCH + timedelta(days)).replace(tzinfo=ZoneInfo(zone)))
+    return _microseconds((_EPOCH + timedelta(days)).replace(tzinfo=load_zone(zone)))
 
 
 def _local_day(microseconds: int, zone: str) -> int:
-    return _days((_EPOCH + microseconds * _MICROSECOND).astimezone(ZoneInfo(zone)).date())
+    return _days((_EPOCH + microseconds * _MICROSECOND).astimezone(load_zone(zone)).date())
 
 
 def _day_text(days: int) -> str:

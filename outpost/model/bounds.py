@@ -63,6 +63,9 @@ class Bounded(Trigger):
         skipped = self.when.skipped_times(after, until) if after < until else []
         return [wall for wall in skipped if wall.date() not in self.exclude]
 
+    def local_time(self, slot: datetime) -> datetime | None:
+        return self.when.local_time(slot)
+
     def describe(self) -> str:
         parts = [self.when.describe()]
         for word, bound in (("from", self.start), ("until", self.end)):

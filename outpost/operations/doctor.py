@@ -1,6 +1,7 @@
 """Whether a deployment can keep outpost's promises."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from outpost.operations.fleet import QueueInfo, Replica, WorkerInfo
 from outpost.operations.overview import Overview
 from outpost.store import attempts
 from outpost.store.store import Store
+from outpost.triggers.zone_data import zone_data
 
 _SKEW_LIMIT = 1.0
 _FULL_AT = 0.8
@@ -40,6 +42,7 @@ def diagnose(store: Store) -> Diagnosis:
         findings.append(_clock(store))
         replicas, workers, queues = fleet.replicas(store), fleet.workers(store), fleet.queues(store)
         findings += _schedules(store, replicas)
+        findings.append(_zone_data(replicas))
         findings += _predecessor(store)
         findings += _workers(workers, queues)
     except RedisUnavailable as error:
@@ -121,6 +124,22 @@ def _schedules(store: Store, replicas: list[Replica]) -> Iterator[Finding]:
     if waiting := attempts.backlog(store):
         text = f"{waiting:,} not yet delivered. A scheduler's log says why, as alert_failed"
         yield Finding("warning", "Alerts", text)
+
+
+def _zone_data(replicas: list[Replica]) -> Finding:
+    here = zone_data()
+    by_version: defaultdict[str, list[str]] = defaultdict(list)
+    for replica in replicas:
+        by_version[replica.zone_data or "an unknown version"].append(replica.name)
+    if by_version.keys() <= {here.version}:
+        source = "the tzdata package" if here.from_package else "the system"
+        return Finding("ok", "Time zones", f"tz data {here.version}, from {source}")
+    versions = [f"{version} on {', '.join(names)}" for version, names in sorted(by_version.items())]
+    text = (
+        f"tz data differs: {'; '.join(versions)}; {here.version} here. Where a zone's rules have "
+        "changed, a slot may run at the wrong hour. Upgrade the tzdata package everywhere"
+    )
+    return Finding("warning", "Time zones", text)
 
 
 def _predecessor(store: Store) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from outpost.model.settings import Settings
 from outpost.model.values import MIB
+from outpost.scheduler.local_time import local_time
 from outpost.scheduler.plan import NEVER, Plan
 from outpost.store.offers import Offer, slot_offer
 from outpost.store.publishing import BATCH_BYTES, BATCH_OFFERS, Batch, batch_of
@@ -57,7 +58,8 @@ def prepare(settings: Settings, plans: Iterable[Plan]) -> Group:
         effort += _EFFORT[plan.schedule.overlap]
         if effort >= BATCH_OFFERS or size >= BATCH_BYTES:
             break
-    return Group(ready, batch_of(offers) if offers else None, broken, expiry)
+    times = [local_time(plan.schedule.slots, plan.slot) for plan in ready]
+    return Group(ready, batch_of(offers, times) if offers else None, broken, expiry)
 
 
 class Agenda:

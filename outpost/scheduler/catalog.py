@@ -1,21 +1,23 @@
 """Keeps a replica's plans in step with the definitions in Redis."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import structlog
 
 from outpost.model.names import LOCAL_PREFIX
-from outpost.model.schedule import Schedule, by_name
-from outpost.model.values import digest
+from outpost.model.schedule import Schedule
 from outpost.scheduler.agenda import Agenda
 from outpost.scheduler.clock import Clock
-from outpost.scheduler.plan import Plan, first_since, latest_slot
+from outpost.scheduler.declared import Declared
+from outpost.scheduler.plan import Plan
 from outpost.store import definitions
-from outpost.store.definitions import Held, Registration
+from outpost.store.definitions import Held
 from outpost.store.store import Store
 
 _READ_AT_ONCE = 500
+# How long a replica with the earlier trigger has to publish a slot that was due at the change.
+_HANDOVER_MS = 5000
 
 log = structlog.get_logger()
 
@@ -32,43 +34,46 @@ class Catalog:
         clock: Clock,
     ) -> None:
         self._store = store
-        self._declared = by_name(declared)
+        self.declared = Declared(store, declared, window, clock)
         self._window = window
         self._agenda = agenda
         self._clock = clock
         self.plans: dict[str, Plan] = {}
         self._change = -1
+        self._rivals: frozenset[str] = frozenset()
+        self._was_recovering = False
         self._unread: dict[str, None] = {}
-        texts = sorted(each.name + each.definition for each in self._registrations(0))
-        self.roster = digest("\n".join(texts))
+        self._left_open: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self.plans) + len(self.declared.outranked)
 
     @property
     def loading(self) -> bool:
         return bool(self._unread)
 
     def refuse_stored_names(self) -> None:
-        definitions.refuse_stored_names(self._store, [*self._declared])
+        definitions.refuse_stored_names(self._store, [*self.declared.schedules])
 
-    def register(self, overwrite: bool) -> None:
-        """Write the declared schedules, and plan each from where Redis says that it stands.
-
-        A plan keeps its first `since` for life, or a rolling deploy would drop a due slot.
-        """
-        now = int(self._clock.now())
-        positions = definitions.register(
-            self._store,
-            self._registrations(now),
-            "code" if overwrite else "again",
-            self.roster,
-            self._clock.override(),
-        )
-        for schedule, position in zip(self._declared.values(), positions, strict=True):
-            known = self.plans.get(schedule.name)
-            if position is None:
-                log.error("schedule_name_taken", schedule=schedule.name)
-            else:
-                plan = known or Plan(schedule, "", self._window, position.since)
+    def register(self, names: Sequence[str] | None = None) -> None:
+        """Declare these schedules from code, or all, and plan those whose version wins."""
+        declared, now = self.declared, int(self._clock.now())
+        for name, position in declared.register(names or [*declared.schedules], now):
+            if position:
+                schedule, version = declared.schedules[name], declared.versions[name]
+                plan = Plan(schedule, version, self._window, position.since)
                 self._place(plan, position.cursor, now)
+            else:
+                self._drop(name)
+
+    def note_rivals(self, rosters: frozenset[str]) -> None:
+        """Which version of a schedule wins depends on which other rosters are live."""
+        if rosters != self._rivals:
+            self._read_soon(self.declared.schedules)
+        recovering = self.declared.recovering
+        if rosters != self._rivals or recovering != self._was_recovering:
+            self._read_soon(self.declared.outranked)
+        self._rivals, self._was_recovering = rosters, recovering
 
     def read_all_again(self) -> None:
         self._change = -1
@@ -81,61 +86,81 @@ class Catalog:
             except BaseException:
                 self._change = known
                 raise
-        for name in changed:
-            if name not in self._declared and not name.startswith(LOCAL_PREFIX):
-                # The last in is read first, so an edit does not wait behind a long load.
-                self._unread.pop(name, None)
-                self._unread[name] = None
+            if known < 0:  # those from code have only just been registered
+                changed = [name for name in changed if name not in self.declared.schedules]
+        self._read_soon(name for name in changed if not name.startswith(LOCAL_PREFIX))
 
     def read_some(self) -> None:
         names = [self._unread.popitem()[0] for _ in range(min(_READ_AT_ONCE, len(self._unread)))]
+        others = [name for name in names if name not in self.declared.schedules]
         try:
-            found = {held.name: held for held in definitions.read(self._store, names)}
+            if len(others) < len(names):
+                self.register([name for name in names if name in self.declared.schedules])
+            found = {held.name: held for held in definitions.read(self._store, others)}
         except BaseException:
             self._unread |= dict.fromkeys(names)
             raise
         # To the second, so that schedules with one trigger share its answers.
         now = int(self._clock.now()) // 1000 * 1000
-        for name in names:
+        for name in others:
             held = found.get(name)
             if plan := self._read(held) if held and held.revision else None:
                 assert held
                 self._place(plan, held.position.cursor, now)
-            elif gone := self.plans.pop(name, None):
-                self._agenda.drop(gone)
+            else:
+                self._drop(name)
+
+    def left_open(self) -> list[tuple[Plan, int]]:
+        """Plans whose earlier triggers left slots without an outcome, each with the last of them.
+
+        The next slot would bring these to light too, but it may be a year away, or never come.
+        """
+        now = self._clock.now()
+        plans = (self.plans[name] for name in self._left_open)
+        return [(p, p.latest(p.since - 1)) for p in plans if now >= p.since + _HANDOVER_MS]
+
+    def mark_settled(self, gaps: Iterable[tuple[Plan, int]]) -> None:
+        self._left_open -= {plan.schedule.name for plan, _ in gaps}
+
+    def beside_unranked(self) -> list[Plan]:
+        """Plans that have replaced a trigger which a replica of outpost 0.1 may still follow."""
+        plans = (self.plans[name] for name in self.declared.beside_unranked)
+        return [plan for plan in plans if plan.former]
+
+    def _read_soon(self, names: Iterable[str]) -> None:
+        for name in names:
+            # The last in is read first, so an edit does not wait behind a long load.
+            self._unread.pop(name, None)
+            self._unread[name] = None
 
     def _read(self, held: Held) -> Plan | None:
         try:
-            plan = Plan(held.load().schedule, held.revision, self._window, held.position.since)
+            return Plan(held.load().schedule, held.revision, self._window, held.position.since)
         except (ValueError, LookupError) as error:
             log.error("schedule_unreadable", schedule=held.name, error=str(error))
             return None
-        known = self.plans.get(held.name)
-        return (
-            known
-            if known and (known.revision, known.since) == (plan.revision, plan.since)
-            else plan
-        )
 
     def _place(self, plan: Plan, cursor: int, now: int) -> None:
+        name = plan.schedule.name
+        known = self.plans.get(name)
+        if known and (known.revision, known.since) == (plan.revision, plan.since):
+            known.former = plan.former or known.former
+            plan = known
+        elif known and known.revision == plan.revision:
+            plan.failed = known.failed
+        if plan.former and plan.latest(plan.since - 1) > cursor:
+            self._left_open.add(name)
         slot = plan.first_open(cursor, now)
-        if known := self.plans.get(plan.schedule.name):
+        if known:
             if known is plan and slot >= plan.slot:
                 return
             if known is plan:
                 plan = copy.copy(known)  # the original may be inside a prepared batch
             self._agenda.drop(known)
-        self.plans[plan.schedule.name] = plan
+        self.plans[name] = plan
         self._agenda.add(plan, slot)
 
-    def _registrations(self, now: int) -> list[Registration]:
-        return [
-            definitions.code_registration(
-                schedule,
-                first_since(
-                    self._window if schedule.max_late_ms is None else schedule.max_late_ms, now
-                ),
-                latest_slot(schedule.slots, now) if now else 0,
-            )
-            for schedule in self._declared.values()
-        ]
+    def _drop(self, name: str) -> None:
+        self._left_open.discard(name)
+        if gone := self.plans.pop(name, None):
+            self._agenda.drop(gone)

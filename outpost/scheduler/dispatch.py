@@ -19,8 +19,10 @@ from outpost.store.offers import Offer
 from outpost.store.publishing import BATCH_OFFERS, Receipt, Stretch, Verdict
 from outpost.store.store import Store
 
-_EVENTS = {"P": "published", "D": "duplicate", "X": "skipped", "O": "skipped"}
-_NEEDS_ACTION = frozenset("CG")
+_EVENTS = {"P": "published", "D": "duplicate", "L": "duplicate", "X": "skipped", "O": "skipped"}
+_NEEDS_ACTION = frozenset("CGL")
+# More than two releases of the tz database differ by, unless a zone crosses the date line.
+_ZONE_SHIFT_MS = 3 * 3_600_000
 
 log = structlog.get_logger()
 
@@ -81,7 +83,7 @@ class Dispatcher:
                 log.info("slot_published", late_ms=receipt.at - slot, **fields)
                 if self.on_published:
                     self.on_published((receipt.at - slot) / 1000)
-            elif verdict == "D":
+            elif verdict in "DL":
                 self.log_duplicate("slot_already_published", **fields)
             elif verdict in "XO":
                 reason = "disabled" if verdict == Verdict.DISABLED else "overlap"
@@ -97,13 +99,20 @@ class Dispatcher:
         if not self._unrecorded:
             return
         failures = [*self._unrecorded.values()]
-        self._settle([(plan, stretch.settled) for plan, stretch, _ in failures])
+        self.settle([(plan, stretch.settled) for plan, stretch, _ in failures])
         for _, stretch, error in failures:
             cause, trace = tracebacks.summary(error), tracebacks.details(error)
             publishing.record_unpublished(
                 self._store, stretch, cause, trace, self._clock.override()
             )
             del self._unrecorded[stretch.name]
+
+    def settle(self, gaps: list[tuple[Plan, int]]) -> None:
+        """Give an outcome to each plan's slots up to the one given."""
+        for stretch in settle_missed(self._store, gaps, self._clock.override()):
+            self.counts["missed"] += stretch.slots
+            span = {"slot": iso(stretch.first), "last_slot": iso(stretch.last)}
+            log.warning("slots_missed", schedule=stretch.name, **span, count=stretch.slots)
 
     def _catch_up(self, late: list[Plan], groups: list[Group], done: list[Plan]) -> None:
         """Bring one batch of plans to their latest slot: to be offered, or else missed."""
@@ -113,7 +122,7 @@ class Dispatcher:
             if plan.following() <= now:
                 plan.slot = latest_slot(plan.schedule.slots, now)
         missed = [plan for plan in plans if now >= plan.expiry()]
-        self._settle([(plan, plan.slot) for plan in missed])
+        self.settle([(plan, plan.slot) for plan in missed])
         del late[-BATCH_OFFERS:]
         done += missed
         current = deque(plan for plan in plans if now < plan.expiry())
@@ -148,7 +157,14 @@ class Dispatcher:
         assert group.batch
         answers = [*zip(group.plans, group.batch.offers, receipt.verdicts, strict=True)]
         behind = [plan for plan, _, verdict in answers if verdict == Verdict.GAP]
-        self._settle([(plan, plan.previous()) for plan in behind])
+        # The cursor must pass a local duplicate, or it would show as overdue. But not if another
+        # slot is near, since the replica with the other data may be about to offer that one.
+        duplicates = [
+            (plan, plan.slot)
+            for plan, _, verdict in answers
+            if verdict == Verdict.LOCAL_DUPLICATE and plan.following() - plan.slot > _ZONE_SHIFT_MS
+        ]
+        self.settle([*((plan, plan.previous()) for plan in behind), *duplicates])
         late += behind
         for plan, offer, verdict in answers:
             if verdict == Verdict.CONFLICT:
@@ -166,12 +182,6 @@ class Dispatcher:
                 self._fail(plan, outage, record=True)
                 plan.slot = max(plan.following(), latest_slot(plan.schedule.slots, now))
             self._agenda.add(plan, plan.slot)
-
-    def _settle(self, gaps: list[tuple[Plan, int]]) -> None:
-        for stretch in settle_missed(self._store, gaps, self._clock.override()):
-            self.counts["missed"] += stretch.slots
-            span = {"slot": iso(stretch.first), "last_slot": iso(stretch.last)}
-            log.warning("slots_missed", schedule=stretch.name, **span, count=stretch.slots)
 
     def _fail(self, plan: Plan, error: Exception, record: bool) -> None:
         if plan.dropped:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from outpost.scheduler.local_time import instant_of
 from outpost.scheduler.plan import Plan
 from outpost.store.publishing import Settlement, Stretch, record_missed
 from outpost.store.store import Store
@@ -32,5 +33,10 @@ def settle_missed(
 
 def _next_stretch(plan: Plan, through: int, answer: Settlement) -> Stretch:
     """It ends where the schedule was disabled or enabled, since the outcome changes there."""
+    covered = instant_of(plan.schedule.slots, answer.local_cursor, near=answer.settled)
+    if covered > answer.settled:
+        # A replica with other tz data has settled these slots, at earlier instants.
+        name, last = plan.schedule.name, min(covered, through)
+        return Stretch(name, plan.revision, settled=answer.settled, last=last, slots=0)
     ends = (slot for slot in map(plan.latest, answer.switches) if slot > answer.settled)
     return plan.stretch(answer.settled, min((through, *ends)))

@@ -15,7 +15,10 @@ NEVER = 2**62
 
 
 class Plan:
-    """`slot` is the one to offer next, or NEVER. Nothing before `since` is ever published."""
+    """`slot` is the one to offer next, or NEVER. Nothing before `since` is ever published.
+
+    `revision` is that of a stored schedule, or the id of a version from code.
+    """
 
     __slots__ = ("schedule", "revision", "window", "since", "former", "slot", "failed", "dropped")
 
@@ -25,8 +28,7 @@ class Plan:
         self.window = window if schedule.max_late_ms is None else schedule.max_late_ms
         since, _, *former = record.split(b"\n")
         self.since = int(since)
-        # The trigger before the last change still answers for its slots until then.
-        self.former = (int(former[0]), load_slots(former[1].decode())) if former else None
+        self.former = _spans(former, self.since) if former else ()
         self.slot = NEVER
         self.failed = -1
         self.dropped = False
@@ -51,9 +53,8 @@ class Plan:
         before = latest_slot(self.schedule.slots, at)
         if before >= self.since:
             return before
-        if self.former:
-            start, trigger = self.former
-            if (last := latest_slot(trigger, min(at, self.since - 1))) >= start:
+        for trigger, start, end in self.former:
+            if (last := latest_slot(trigger, min(at, end))) >= start:
                 return last
         return -1
 
@@ -64,9 +65,8 @@ class Plan:
     def stretch(self, settled: int, through: int) -> Stretch:
         """The slots after `settled`, up to and including the slot `through`."""
         spans = [(self.schedule.slots, max(settled, self.since - 1), through)]
-        if self.former:
-            start, trigger = self.former
-            spans.append((trigger, max(settled, start - 1), min(through, self.since - 1)))
+        for trigger, start, end in self.former:
+            spans.append((trigger, max(settled, start - 1), min(through, end)))
         first, count = through, 0
         for trigger, after, until in spans:
             if after < until and (slot := next_slot(trigger, after)) <= until:
@@ -77,6 +77,15 @@ class Plan:
 
 
 _DAY = 86_400_000
+
+
+def _spans(lines: list[bytes], since: int) -> tuple[tuple[Trigger, int, int], ...]:
+    """Earlier triggers, the latest first, each with the first and last instant it answers for."""
+    starts = [*map(int, lines[::2])]
+    ends = [start - 1 for start in (since, *starts[:-1])]
+    return tuple(
+        zip((load_slots(text.decode()) for text in lines[1::2]), starts, ends, strict=True)
+    )
 
 
 def first_since(window: float, now: int) -> int:

@@ -16,6 +16,7 @@ from outpost.scheduler.agenda import Agenda
 from outpost.scheduler.catalog import Catalog
 from outpost.scheduler.clock import Clock, Now
 from outpost.scheduler.dispatch import Dispatcher
+from outpost.scheduler.unranked import hold_cursors
 from outpost.store import replicas
 from outpost.store.housekeeping import Housekeeper
 from outpost.store.outages import OutageLog
@@ -58,7 +59,7 @@ class Publisher:
         self._outage = OutageLog()
         self._running = False
         self._server = ""  # empty until the schedules are registered
-        self._owed: bool | None = None  # a registration to make, and whether it overwrites
+        self._unregistered = True
         self._started = 0
         self._due = dict.fromkeys((self._heartbeat, self._follow, self._housekeep), 0.0)
 
@@ -82,7 +83,8 @@ class Publisher:
         if self._server:
             if self.health.ready:
                 with suppress(RedisUnavailable):
-                    replicas.leave(self._store, self.name)
+                    roster = self._catalog.declared.roster
+                    replicas.leave(self._store, self.name, roster, self._clock.override())
             log.info("scheduler_stopped", replica=self.name)
 
     def _turn(self) -> float:
@@ -107,14 +109,13 @@ class Publisher:
 
     def _start(self) -> None:
         self._catalog.refuse_stored_names()
-        self._owed = True
         self._due[self._heartbeat] = time.monotonic() + self._heartbeat()
         self._running = True
         log.info(
             "scheduler_started",
             replica=self.name,
             redis=self._store.location,
-            schedules=len(self._catalog.plans),
+            schedules=len(self._catalog),
         )
 
     def _use_spare_time(self) -> float:
@@ -143,29 +144,35 @@ class Publisher:
     def _heartbeat(self) -> float:
         self._clock.synchronize()
         self._started = self._started or int(self._clock.now())
-        catalog = self._catalog
+        catalog, declared, now = self._catalog, self._catalog.declared, self._clock.override()
         beat = replicas.heartbeat(
-            self._store, self.name, catalog.roster, self._started, len(catalog.plans)
+            self._store, self.name, declared.roster, self._started, len(catalog), now
         )
-        if beat.roster == "outlived":
-            self._owed = True
-        elif beat.roster == "gone" or beat.server != self._server:
-            self._owed = bool(self._owed)
+        self._unregistered |= beat.forgotten or beat.server != self._server
         if self._server and beat.server != self._server:
             # A failover may have lost the latest publications. Planning anew offers them again.
             log.warning("redis_changed", replica=self.name)
             self._store.check()
             self._housekeeper.interrupt()
             catalog.read_all_again()
-        if self._owed is not None:
-            catalog.register(overwrite=self._owed)
-            self._owed = None
+            declared.recover()
+        if self._unregistered:
+            catalog.register()
+            self._unregistered = False
         self._server = beat.server
+        catalog.note_rivals(beat.rivals)
         self.dispatcher.record_failures()
+        self.dispatcher.settle(gaps := catalog.left_open())
+        catalog.mark_settled(gaps)
+        hold_cursors(self._store, catalog.beside_unranked(), self._clock)
         self._outage.up()
         self.health.ready = True
         more = replicas.retire(self._store, self._housekeeper.connected_ms)
-        return 0.0 if more else _HEARTBEAT_EVERY
+        # A replica that stands by looks often, so that it takes over soon after the winner stops.
+        pause = (
+            _FOLLOW_EVERY if declared.outranked or declared.beside_unranked else _HEARTBEAT_EVERY
+        )
+        return 0.0 if more else pause
 
     def _follow(self) -> float:
         self._catalog.follow_changes()

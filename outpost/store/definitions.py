@@ -1,8 +1,8 @@
 """Schedules in Redis: those that code declares, and those stored at run time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from outpost.model.definition import Definition, dump_definition, dump_notify, load_definition
 from outpost.model.errors import Refused
@@ -23,7 +23,6 @@ class Registration(NamedTuple):
     notify: str
     enabled: int
     since: int | str = ""  # if the schedule is new; "" is now
-    latest: int = 0
 
 
 class Position(NamedTuple):
@@ -45,30 +44,11 @@ class Held(NamedTuple):
         return load_definition(self.name, self.text)
 
 
-def code_registration(schedule: Schedule, since: int, latest: int) -> Registration:
-    definition = dump_definition(schedule, "code")
-    notify, enabled = dump_notify(schedule), int(schedule.enabled)
-    return Registration(schedule.name, definition, "", notify, enabled, since, latest)
-
-
-def register(
-    store: Store,
-    registrations: Sequence[Registration],
-    mode: Literal["code", "again", "introduce"],
-    roster: str = "",
-    now: int | None = None,
-) -> list[Position | None]:
-    """Returns each schedule's position, or None where a stored schedule has the name."""
-    return [
-        found and Position(found[0], int(found[1] or -1))
-        for reply in _write(store, registrations, mode, roster, now)
-        for found in reply[1:]
-    ]
-
-
 def introduce(store: Store, schedule: Schedule) -> None:
     """Define a schedule that no scheduler has declared, as retired, so that its history shows."""
-    if register(store, [code_registration(schedule, 0, 0)], "introduce") == [None]:
+    definition, notify = dump_definition(schedule, "code"), dump_notify(schedule)
+    registration = Registration(schedule.name, definition, "", notify, int(schedule.enabled))
+    if not store.run("register", "introduce", "", *registration)[1]:
         raise Refused(f'a stored schedule is already named "{schedule.name}"')
 
 
@@ -85,7 +65,8 @@ def put(
     if len(names) > 1:
         _refuse_declared(_declared_in_code(store, names))
     changed, answers = 0, []
-    for reply in _write(store, registrations, "stored", "", now):
+    for batch in in_batches(registrations):
+        reply = store.run("register", "stored", now or "", *batch)
         changed += reply[0]
         answers += reply[1:]
     _refuse_declared([name for name, found in zip(names, answers, strict=True) if not found])
@@ -165,17 +146,18 @@ def pages(items: Sequence[str], size: int) -> Iterator[list[str]]:
         yield page
 
 
-def _write(
-    store: Store, registrations: Sequence[Registration], mode: str, roster: str, now: int | None
-) -> Iterator[list[Any]]:
+def in_batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Argument]]:
+    """The fields of as many rows as one call should write. A row's second is its definition."""
     fields: list[Argument] = []
-    size = 0
-    for count, registration in enumerate(registrations, 1):
-        fields += registration
-        size += len(registration.definition)
-        if count % _BATCH == 0 or size >= _BATCH_BYTES or count == len(registrations):
-            yield store.run("register", mode, now or "", roster, *fields)
-            fields, size = [], 0
+    count = size = 0
+    for row in rows:
+        fields += row
+        count, size = count + 1, size + len(row[1])
+        if count == _BATCH or size >= _BATCH_BYTES:
+            yield fields
+            fields, count, size = [], 0, 0
+    if fields:
+        yield fields
 
 
 def _declared_in_code(store: Store, wanted: Sequence[str]) -> list[str]:

@@ -10,11 +10,16 @@ EPOCH = "outpost:epoch"  # string: random, so that an emptied Redis can be told 
 NAMES = "outpost:names"  # sorted set, by name
 DEFINITIONS = "outpost:definitions"  # hash
 REVISIONS = "outpost:revisions"  # hash: the digest of each stored schedule
-SINCE = "outpost:since"  # hash: when the present trigger, and the one before it, took over
+VERSIONS = "outpost:versions"  # hash: the versions that code has declared, in the order first seen
+WINNERS = "outpost:winners"  # hash: the version that is published, where there have been several
+SINCE = "outpost:since"  # hash: when the present trigger, and those before it, took over
 NOTIFY = "outpost:notify"  # hash: alert and ping URLs
 CURSORS = "outpost:cursors"  # hash: the last slot settled
+LOCAL_CURSORS = "outpost:local-cursors"  # hash: the local time and zone of the last slot offered
 AHEAD = "outpost:ahead"  # hash: a slot past the cursor that failed to publish or was backfilled
 DISABLED = "outpost:disabled"  # hash: "from until"
+DISABLED_BEFORE = "outpost:disabled-before"  # hash: earlier such spans, whose slots lack outcomes
+SWITCHES = "outpost:switches"  # hash: "1" or "0", while an operator's enable or disable stands
 RETIRED = "outpost:retired"  # sorted set, by the time to forget the schedule
 CHANGES = "outpost:changes"  # capped list: the names of the latest changed definitions
 CHANGE_COUNT = "outpost:change-count"  # string: how many changes there have ever been
@@ -23,6 +28,7 @@ CHANGE_COUNT = "outpost:change-count"  # string: how many changes there have eve
 REPLICAS = "outpost:replicas"  # hash: each one's last heartbeat
 ROSTERS = "outpost:rosters"  # hash: the state of each set of declared schedules, by its digest
 ROSTER = "outpost:roster:"  # set: the names that replicas with this digest declare
+ROSTERS_SEEN = "outpost:rosters-seen"  # capped sorted set, by when each was last live
 
 # Jobs
 MARKER = "outpost:job:"  # string: who published this id, and what to do when it ends

@@ -1,5 +1,6 @@
 """Offering jobs to Redis, and recording the slots that got none."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -18,12 +19,13 @@ BATCH_BYTES = 512 * 1024
 class Verdict(StrEnum):
     PUBLISHED = "P"
     DUPLICATE = "D"  # the slot already has its outcome
+    LOCAL_DUPLICATE = "L"  # its local time has one, at the instant that other tz data gave it
     CONFLICT = "C"
     DISABLED = "X"  # recorded as skipped
     OVERLAP = "O"  # recorded as skipped
     BUSY = "B"  # a backfill of an id in flight, or in place beside another job; nothing is written
     GAP = "G"  # earlier slots lack an outcome: record them as missed, then offer it again
-    OUTDATED = "R"  # the stored schedule has changed or gone
+    OUTDATED = "R"  # the stored schedule has changed or gone, or another version from code wins
 
 
 class Batch(NamedTuple):
@@ -31,6 +33,7 @@ class Batch(NamedTuple):
     packed: bytes
     queues: str
     names: Sequence[str]
+    local_times: str
 
 
 class Receipt(NamedTuple):
@@ -55,7 +58,8 @@ class Stretch(NamedTuple):
 class Settlement(NamedTuple):
     settled: int  # the last slot with an outcome, or -1 if the schedule is outdated
     missed: bool  # this call recorded the stretch, and not as disabled
-    switches: list[int]  # the instants just before it was last disabled, and when it was enabled
+    switches: list[int]  # the instants just before it was disabled, and when it was enabled
+    local_cursor: str
 
 
 def batches(offers: Iterable[Offer]) -> Iterator[Batch]:
@@ -71,9 +75,11 @@ def batches(offers: Iterable[Offer]) -> Iterator[Batch]:
         yield batch_of(group)
 
 
-def batch_of(offers: Sequence[Offer]) -> Batch:
+def batch_of(offers: Sequence[Offer], local_times: Sequence[str] = ()) -> Batch:
+    """`local_times` has an item for each offer, which is empty unless tz data decides its slot."""
     _, names, _, _, queues, packed = zip(*offers, strict=True)
-    return Batch(offers, b"".join(packed), " ".join(set(queues)), names)
+    times = json.dumps([each or False for each in local_times]) if any(local_times) else ""
+    return Batch(offers, b"".join(packed), " ".join(set(queues)), names, times)
 
 
 def publish(store: Store, batch: Batch, origin: Origin, now: int | None = None) -> Receipt:
@@ -109,11 +115,10 @@ def record_missed(
     for start in range(0, len(stretches), BATCH_OFFERS):
         fields = [each for stretch in stretches[start : start + BATCH_OFFERS] for each in stretch]
         reply = store.run("miss", now or "", *fields)  # type: ignore[arg-type]
-        for settled, missed, disabled in reply:
+        for settled, missed, disabled, local_cursor in reply:
             switches = [*map(int, disabled.split())]
-            if switches:
-                switches[0] -= 1
-            answers.append(Settlement(settled, bool(missed), switches))
+            switches[::2] = [start - 1 for start in switches[::2]]
+            answers.append(Settlement(settled, bool(missed), switches, local_cursor.decode()))
     return answers
 
 
@@ -132,8 +137,11 @@ def record_unpublished(
 def _send(
     store: Store, batch: Batch, origin: Origin, now: int | None, holder: str, worker: str
 ) -> Receipt:
-    script, names = ("publish_one_off", ()) if origin == "one-off" else ("publish", batch.names)
-    reply = store.run(script, batch.packed, batch.queues, origin, now or "", holder, worker, *names)
+    shared = (batch.packed, batch.queues, origin, now or "", holder, worker)
+    if origin == "one-off":
+        reply = store.run("publish_one_off", *shared)
+    else:
+        reply = store.run("publish", *shared, batch.local_times, *batch.names)
     words, claimed = reply if holder else (reply, None)
     verdicts, at, *discarded = words.decode().split()
     return Receipt(verdicts, discarded, claimed and read_claim(holder, claimed), int(at))

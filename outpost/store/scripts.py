@@ -15,12 +15,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outpost.model.names import ONE_OFF
+from outpost.model.version import DATA_ID_LENGTH
 from outpost.store import keys
 from outpost.store.records import FORMAT_VERSION, STOCK_FUNCTION, Marker, PackedEntry
 
 ONE_OFF_FAILED = ONE_OFF + "!"
 FORGET_AFTER_MS = 30 * 86_400_000
 REPLICA_LIFETIME_MS = 15_000
+# How many earlier triggers and disabled spans, and how many versions, Redis keeps for a schedule.
+CHANGES_KEPT = 100
+VERSIONS_KEPT = 20
+# How far ahead a cursor is kept, to keep out replicas of outpost 0.1: see scheduler/unranked.py.
+CURSOR_HOLD_MS = 5000
 
 _FOLDER = Path(__file__).with_name("lua")
 _FIXED = {
@@ -30,6 +36,10 @@ _FIXED = {
     "data_prefix": f'["{STOCK_FUNCTION}"',
     "forget_after": FORGET_AFTER_MS,
     "replica_lifetime": REPLICA_LIFETIME_MS,
+    "changes_kept": CHANGES_KEPT,
+    "versions_kept": VERSIONS_KEPT,
+    "cursor_hold": CURSOR_HOLD_MS,
+    "data_id_length": DATA_ID_LENGTH,
 }
 _USES = re.compile(r"^( *)-- uses: (.+)$", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)

@@ -48,6 +48,10 @@ class Trigger(ABC):
         require_aware(until, "until")
         return []
 
+    def local_time(self, slot: datetime) -> datetime | None:
+        """The wall-clock time (naive) that a slot stands for. None for a rule in elapsed time."""
+        return None
+
     @abstractmethod
     def describe(self) -> str:
         """The rule in English."""

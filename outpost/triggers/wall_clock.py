@@ -124,6 +124,14 @@ class WallClockTrigger(Trigger):
                             skipped.append(wall)
         return skipped
 
+    def local_time(self, slot: datetime) -> datetime:
+        wall = slot.astimezone(self.zone).replace(tzinfo=None)
+        # If clocks have just gone forward, the slot may stand for a time that they jumped over.
+        shown_before = (slot.astimezone(UTC) - _TICK).astimezone(self.zone).replace(tzinfo=None)
+        while wall - _MINUTE > shown_before and not self._matches(wall):
+            wall -= _MINUTE
+        return wall
+
     def _count_in(self, gap: Gap) -> int:
         return self._count_wall_times(_position(gap.start - _TICK), _position(gap.end - _TICK))
 

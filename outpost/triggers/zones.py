@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from outpost.triggers.trigger import TriggerError, require_text
+from outpost.triggers.zone_data import open_zone
 
 # Each part of a tz database name starts with a capital. That rules out paths, and the files whose
 # meaning depends on the host: localtime, posixrules, posix/... and right/...
@@ -38,9 +39,9 @@ def _load_zone(name: str) -> ZoneInfo:
     if _NAME.fullmatch(name):
         # A folder of the database, such as "Europe", raises OSError.
         with suppress(ZoneInfoNotFoundError, OSError):
-            return ZoneInfo(name)
+            return open_zone(name)
     if folded in _zone_names():
-        return ZoneInfo(_zone_names()[folded])
+        return open_zone(_zone_names()[folded])
     raise TriggerError(f'time zone "{name}" is unknown: {_suggest(folded)}')
 
 

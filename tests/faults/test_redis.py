@@ -93,7 +93,7 @@ def test_an_emptied_redis_gets_the_schedules_back_and_no_false_misses(store, red
     assert outcomes(store, "s") == [("10:00:00", "queued")]
 
 
-def test_old_and_new_replicas_keep_their_own_start_when_redis_restarts(redis_server, store, redis):
+def test_the_later_version_still_wins_when_redis_restarts(redis_server, store, redis):
     old = Replica(store, [HOURLY], "09:30", max_late_ms=86_400_000)
     new = Replica(store, [Schedule("s", Cron("45 * * * *"), "h")], "09:50", max_late_ms=86_400_000)
     redis.save()
@@ -102,4 +102,4 @@ def test_old_and_new_replicas_keep_their_own_start_when_redis_restarts(redis_ser
     for time in ("09:55", "09:56", "10:00", "10:45"):
         new.to(time)
         old.to(time)
-    assert queued_times(store) == ["09:00:00", "10:00:00", "10:45:00"]
+    assert queued_times(store) == ["09:00:00", "10:45:00"]

@@ -145,6 +145,17 @@ def test_downtime_tells_disabled_slots_from_missed_ones(store):
     assert replica.publisher.dispatcher.counts["missed"] == 4
 
 
+def test_it_does_so_however_often_the_switch_moved(store):
+    Replica(store, [tenly()], "09:55")
+    for place, time in enumerate(("10:05", "10:25", "10:35", "10:45", "10:55", "11:15")):
+        definitions.set_enabled(store, "s", place % 2 == 1, to_ms(at(time)))
+    Replica(store, [tenly()], "11:25")
+    assert [each[1:] for each in outcomes(store, "s")] == [
+        *[("missed",), ("skipped", 2), ("missed",), ("skipped",)],
+        *[("missed",), ("skipped", 2), ("missed",)],
+    ]
+
+
 def test_enabling_never_reaches_back(store):
     hourly = Schedule("s", Cron("@hourly"), "h", max_late_ms=6 * 3_600_000)
     Replica(store, [hourly], "00:00")

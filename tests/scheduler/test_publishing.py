@@ -10,7 +10,8 @@ from rq.serializers import JSONSerializer
 
 import outpost
 from outpost import Cron, Every, InvalidInput, Once, PublishConflict, Schedule
-from outpost.store import history
+from outpost.model.instants import to_ms
+from outpost.store import definitions, history
 from tests.support.engine import Replica, at, claim, finish_all, outcomes, queued, queued_times
 from tests.support.waiting import eventually
 
@@ -159,6 +160,28 @@ def test_slots_of_the_trigger_before_an_edit_still_get_an_outcome(store):
     assert outcomes(store, "tick")[1:] == [("10:01:00", "missed", 3), ("11:00:00", "queued")]
 
 
+def test_so_do_those_of_every_trigger_that_it_had_during_one_outage(store):
+    edits = {"10:00:30": "* * * * *", "10:03:30": "*/2 * * * *", "10:09:30": "*/5 * * * *"}
+    for time, rule in (edits | {"10:21": "@hourly"}).items():
+        definitions.put(store, [Schedule("s", Cron(rule), "h")], now=to_ms(at(time)))
+    Replica(store, [], "11:00")
+    assert outcomes(store, "s") == [("10:01:00", "missed", 3 + 3 + 3), ("11:00:00", "queued")]
+
+
+def test_they_get_it_even_if_the_new_trigger_has_no_slot_to_come(store):
+    Replica(store, [MINUTELY], "10:00:00").publisher.close()
+    Replica(store, [Schedule("tick", Once(at("09:00")), "h")], "10:03:30").to("10:03:40")
+    assert outcomes(store, "tick")[1:] == [("10:01:00", "missed", 3)]
+
+
+def test_earlier_triggers_are_forgotten_once_their_slots_have_outcomes(store, redis):
+    replica = Replica(store, [], "10:00")
+    for step in range(2, 30):
+        definitions.put(store, [Schedule("s", Every(step), "h")], now=to_ms(replica.now))
+        replica.tick(60)
+    assert redis.hget("outpost:since", "s").count(b"every") == 2
+
+
 def test_a_rolling_deploy_that_changes_the_trigger_drops_no_due_slot(store):
     old = Replica(store, [MINUTELY], "10:00:00")
     new = Replica(store, [Schedule("tick", Cron("*/2 * * * *"), "h")], "10:01:00.200")
@@ -168,25 +191,26 @@ def test_a_rolling_deploy_that_changes_the_trigger_drops_no_due_slot(store):
 
 
 def test_a_conflict_leaves_the_first_job_and_both_replicas_running(store):
-    old = Replica(store, [Schedule("s", Every(60), "h", input={"v": 1})], "09:59:30")
-    new = Replica(store, [Schedule("s", Every(60), "h", input={"v": 2}), MINUTELY], "09:59:30")
+    answers = iter([{"v": 1}, {"v": 2}, {"v": 3}])
+    fickle = Schedule("s", Every(60), "h", input=lambda slot: next(answers), start=at("10:00"))
+    old = Replica(store, [fickle], "09:59:30")
+    new = Replica(store, [fickle, MINUTELY], "09:59:30")
     finish_all(store)
     old.to("10:00")
     new.to("10:00")
     ((error, failure),) = new.failures
     assert isinstance(error, PublishConflict)
     assert (failure.schedule, failure.slot) == ("s", at("10:00"))
-    assert outcomes(store, "s")[1:] == [("10:00:00", "queued")]
+    assert outcomes(store, "s") == [("10:00:00", "queued")]
     assert claim(store).input == '{"v":1}'
     new.to("10:01")
     assert queued_times(store) == ["10:00:00", "10:01:00", "10:01:00"]
 
 
 def test_the_order_of_keys_is_no_conflict(store):
-    inputs = ({"a": 1, "b": 2}, {"b": 2, "a": 1})
-    first, second = (
-        Replica(store, [Schedule("s", Every(60), "h", input=i)], "09:59:30") for i in inputs
-    )
+    inputs = iter([{"a": 1, "b": 2}, {"b": 2, "a": 1}])
+    schedule = Schedule("s", Every(60), "h", input=lambda slot: next(inputs), start=at("10:00"))
+    first, second = (Replica(store, [schedule], "09:59:30") for _ in range(2))
     assert first.to("10:00").failures == second.to("10:00").failures == []
 
 

@@ -1,14 +1,21 @@
--- Shows a scheduler replica as live. Returns the epoch, and the state that its roster was in:
--- 'whole', 'outlived' (another version has just gone), or 'gone'.
--- ARGV: replica, its description as JSON, roster, a new epoch
--- uses: clock
+-- Shows a scheduler replica as live. Returns the epoch, 1 if the replica or its roster had been
+-- given up for dead or was unknown, and the other live rosters.
+-- ARGV: replica, its description as JSON, roster, a new epoch, now or ''
+-- uses: clock rosters
 
+local roster = ARGV[3]
 -- A delete first, so that a full Redis does not make replicas look dead.
-redis.call('HDEL', key.replicas, ARGV[1])
+local was_live = redis.call('HDEL', key.replicas, ARGV[1]) == 1
 local replica = cjson.decode(ARGV[2])
-replica.roster, replica.seen = ARGV[3], now
+replica.roster, replica.seen, replica.ranked = roster, now, true
 redis.call('HSET', key.replicas, ARGV[1], cjson.encode(replica))
-local state = redis.call('HGET', key.rosters, ARGV[3]) or 'gone'
-redis.call('HSET', key.rosters, ARGV[3], 'whole')
+local state = redis.call('HGET', key.rosters, roster) or 'gone'
+redis.call('HSET', key.rosters, roster, 'whole')
+redis.call('ZADD', key.rosters_seen, tonumber(ARGV[5]) or now, roster)
+redis.call('ZREMRANGEBYRANK', key.rosters_seen, 0, -100)
 redis.call('SET', key.epoch, ARGV[4], 'NX')
-return {redis.call('GET', key.epoch), state}
+local others = {}
+for other in pairs(live_rosters()) do
+  if other ~= roster then others[#others + 1] = other end
+end
+return {redis.call('GET', key.epoch), (was_live and state ~= 'gone') and 0 or 1, others}

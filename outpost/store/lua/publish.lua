@@ -1,14 +1,19 @@
 -- Publishes a batch of schedules' jobs of one origin: slots, backfills or manual runs.
--- ARGV: as in lib/offers.lua, then the schedule's name for each offer
+-- ARGV: as in lib/offers.lua, the offers' local times as a JSON array or '', then the schedule's
+--       name for each offer
 -- uses: queue taking_off offers cursor
 
 local scheduled = origin == 'schedule'
 
 local function by_schedule(hash)
-  return redis.call('EXISTS', hash) == 1 and redis.call('HMGET', hash, unpack(ARGV, 7)) or {}
+  return redis.call('EXISTS', hash) == 1 and redis.call('HMGET', hash, unpack(ARGV, 8)) or {}
 end
 local cursors, aheads = by_schedule(key.cursors), by_schedule(key.ahead)
 local revisions, disabled = by_schedule(key.revisions), by_schedule(key.disabled)
+local winners, local_times, local_cursors = by_schedule(key.winners), {}, {}
+if ARGV[7] ~= '' then
+  local_times, local_cursors = cjson.decode(ARGV[7]), by_schedule(key.local_cursors)
+end
 
 local function skip(id, marker, reason)
   -- uses: history
@@ -43,24 +48,41 @@ local function replace_failure(name, packed)
   if packed ~= '' then retract(name, packed) end
 end
 
+-- A slot that was due when a new trigger took over is not the new trigger's to publish.
+local function was_due_at_handover(name, slot)
+  return slot < (tonumber(string.match(redis.call('HGET', key.since, name) or '', '^%d+')) or 0)
+end
+
+-- Replicas with different tz data give one local time two instants, which the cursor lets through.
+-- Both arguments are "seconds zone", with the seconds padded so that they sort as text.
+local function in_same_zone(local_time, local_cursor)
+  return string.match(local_time, ' .*') == string.match(local_cursor, ' .*')
+end
+
 -- Most schedules in a batch share their slot and cursor, and converting numbers is slow.
 local numbers, spelled = {}, {}
 for _, text in ipairs(cursors) do
   if text and not numbers[text] then numbers[text] = tonumber(text) end
 end
 
-local position, verdicts, discarded, moved = 1, {}, '', {}
-for index = 1, #ARGV - 6 do
-  local name, id, queue, timeout, marker, data, job, slot, previous, revision, verdict = ARGV[6 + index]
+local position, verdicts, discarded = 1, {}, ''
+local moved, moves, moved_local, local_moves = {}, 0, {}, 0
+for index = 1, #ARGV - 7 do
+  local name, id, queue, timeout, marker, data, job, slot, previous, revision, verdict = ARGV[7 + index]
   position, id, queue, timeout, marker, data, job, slot, previous, revision = read_offer(position)
   local ahead, failure = read_ahead(aheads[index])
   local cursor = numbers[cursors[index] or ''] or previous
+  local local_time, local_cursor = local_times[index], local_cursors[index]
   if scheduled and cursor > now + 86400000 then
     discarded = discarded .. ' ' .. name
-    cursor = previous
+    cursor, local_cursor = previous, false
   end
 
-  if (revisions[index] or '') ~= revision then
+  if revision ~= '' and not cursors[index] then
+    -- Redis has lost the schedule, and so whether it is disabled: it must be registered again.
+    verdict = 'R'
+  elseif not matches(revision, revisions[index], winners[index])
+    and not (winners[index] and previous <= cursor and was_due_at_handover(name, slot)) then
     verdict = 'R'
   elseif not scheduled then
     verdict = publish(id, name, queue, timeout, marker, data, job)
@@ -72,6 +94,9 @@ for index = 1, #ARGV - 6 do
   elseif slot <= cursor then
     local held = redis.call('GET', key.marker .. id)
     verdict = held and compare(held, marker) or 'D'
+  elseif local_time and local_cursor and local_time <= local_cursor
+    and in_same_zone(local_time, local_cursor) then
+    verdict = 'L'
   elseif previous > cursor and (previous > ahead or failure == '') then
     verdict = 'G'
   else
@@ -84,8 +109,12 @@ for index = 1, #ARGV - 6 do
     end
     if verdict ~= 'B' then
       spelled[slot] = spelled[slot] or digits(slot)
-      moved[#moved + 1] = name
-      moved[#moved + 1] = spelled[slot]
+      moves = moves + 2
+      moved[moves - 1], moved[moves] = name, spelled[slot]
+      if local_time then
+        local_moves = local_moves + 2
+        moved_local[local_moves - 1], moved_local[local_moves] = name, local_time
+      end
       if ahead >= 0 and ahead <= slot then
         if ahead == slot then replace_failure(name, failure) end
         redis.call('HDEL', key.ahead, name)
@@ -95,5 +124,6 @@ for index = 1, #ARGV - 6 do
   verdicts[index] = verdict
 end
 
-if #moved > 0 then redis.call('HSET', key.cursors, unpack(moved)) end
+if moves > 0 then redis.call('HSET', key.cursors, unpack(moved)) end
+if local_moves > 0 then redis.call('HSET', key.local_cursors, unpack(moved_local)) end
 return close(verdicts, discarded)

@@ -39,7 +39,7 @@ for _, roster in ipairs(redis.call('HKEYS', key.rosters)) do
       retire(names)
     else
       redis.call('HDEL', key.rosters, roster)
-      -- The dead version may have been the last to write the definitions.
+      -- This tells replicas of outpost 0.1 to write their definitions again.
       for other in pairs(live) do
         if redis.call('HGET', key.rosters, other) == 'whole' then
           redis.call('HSET', key.rosters, other, 'outlived')

@@ -12,16 +12,11 @@ local function read_ahead(text)
   return tonumber(slot), packed
 end
 
--- Whether the slots from first to last fall in the time for which a schedule was disabled.
-local function was_disabled(text, first, last)
-  if not text then return false end
-  local from, to = string.match(text, '^(%d+) (%d*)$')
-  return first >= tonumber(from) and (to == '' or last <= tonumber(to))
-end
-
 -- Whether a slot on offer must be skipped: enabling never reaches back.
-local function is_disabled(text, slot)
-  return was_disabled(text, math.huge, slot)
+local function is_disabled(span, slot)
+  if not span then return false end
+  local to = string.match(span, ' (%d*)$')
+  return to == '' or slot <= tonumber(to)
 end
 
 -- The last slot with an outcome, or nil for a schedule that Redis does not know.
@@ -31,6 +26,14 @@ local function settled_slot(name)
   return cursor and packed ~= '' and math.max(cursor, ahead) or cursor
 end
 
+-- Whether a caller goes by the present definition. It gives a stored schedule's revision, or the id
+-- of a version from code, which starts with a tilde, or '' for whichever version it has.
+local function matches(revision, stored, winner)
+  if stored or revision == '' then return (stored or '') == revision end
+  if winner then return winner == revision end
+  return string.byte(revision) == 126
+end
+
 local function is_current(name, revision)
-  return (redis.call('HGET', key.revisions, name) or '') == revision
+  return matches(revision, redis.call('HGET', key.revisions, name), redis.call('HGET', key.winners, name))
 end
