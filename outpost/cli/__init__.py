@@ -1,5 +1,6 @@
 """The `outpost` command. Each subcommand's module is imported only when it is run."""
 
+import errno
 import io
 import re
 import sys
@@ -77,22 +78,31 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (OutpostError, TriggerError) as error:
-            raise click.ClickException(_without_passwords(str(error), typed)) from None
+            raise click.ClickException(_fit_to_show(str(error), typed)) from None
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            message = f'"{error.filename}" is too long for a file or a module'
+            raise click.ClickException(_fit_to_show(message, typed)) from None
         except click.UsageError as error:
-            error.message = _without_passwords(error.message, typed)
+            error.message = _fit_to_show(error.message, typed)
             if error.message.startswith("Got unexpected extra argument"):
                 error.message += '. Put quotes around text with spaces, as in "0 9 * * *"'
             raise
 
 
-def _without_passwords(message: str, typed: list[str]) -> str:
-    """An error repeats what was typed, and that may be a URL in the wrong place."""
+def _fit_to_show(message: str, typed: list[str]) -> str:
+    """An error repeats what was typed, which may be very long, or a URL in the wrong place."""
+    from outpost.model.names import abridged
     from outpost.model.passwords import redact
 
     for word in typed:
-        if url := re.search(r"[\w+]+://.*", word):
+        # Without the look behind, a long word would be scanned again from each of its letters.
+        if url := re.search(r"(?<![\w+])[\w+]+://.*", word):
             message = message.replace(url[0], redact(url[0]))
-    return message
+    # Python's own error about a very long number ends in advice for a programmer.
+    message = re.sub(r"; use sys\.set_int_max_str_digits\(\)[\w ]*", "", message)
+    return "\n".join(map(abridged, message.split("\n")))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

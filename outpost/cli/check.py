@@ -12,7 +12,7 @@ from outpost.cli import options, terminal
 from outpost.cli.wording import counted, stamp
 from outpost.model.errors import InvalidInput, OutpostError
 from outpost.model.logs import configure_logging
-from outpost.model.names import DEFAULT_QUEUE
+from outpost.model.names import DEFAULT_QUEUE, abridged
 from outpost.model.settings import Settings, load_settings
 from outpost.operations.checks import CheckReport, check_schedules
 from outpost.operations.findings import Finding
@@ -76,7 +76,7 @@ def _print(report: CheckReport) -> None:
         click.echo()
     for finding in report.findings:
         text = ": ".join(filter(None, (finding.subject, finding.message)))
-        click.echo(f"{terminal.painted(finding.level)}: {terminal.line(text)}")
+        click.echo(f"{terminal.painted(finding.level)}: {terminal.line(abridged(text))}")
     errors = sum(each.level == "error" for each in report.findings)
     counts = (len(report.schedules), errors, len(report.findings) - errors)
     click.echo(", ".join(map(counted, counts, ("schedule", "error", "warning"))) + ".")

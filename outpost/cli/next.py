@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from outpost.cli import options
+from outpost.model.errors import InvalidInput
 from outpost.triggers import load_zone, parse_trigger
 
 
@@ -23,7 +24,7 @@ def next_slots(trigger: str, time_zone: str, after: str | None, count: int, as_j
             datetime.fromisoformat(after.strip().upper()) if after else datetime.now(UTC)
         )
     except ValueError:
-        raise click.ClickException(
+        raise InvalidInput(
             f'--after "{after}" is not a timestamp: write it as in 2026-03-28T12:00:00Z'
         ) from None
     if slot and slot.tzinfo is None:

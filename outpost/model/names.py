@@ -18,6 +18,8 @@ MAX_NAME = 128
 MAX_ID = 256
 _NAME = re.compile(r"[A-Za-z0-9._-]+")
 _RESERVED = ("schedule:", "manual:")
+_NEAR = 0.6
+_MOST_EFFORT = 200_000  # pairs of characters
 
 
 def check_name(name: object, field: str) -> str:
@@ -77,7 +79,35 @@ def schedule_of(job_id: str) -> str:
     return job_id.split(":")[1] if job_id.startswith(_RESERVED) else ONE_OFF
 
 
+def abridged(line: str) -> str:
+    """A line of an error, less the middle of a value in it that is too long to read."""
+    if len(line) <= 4 * MAX_ID:
+        return line
+    return f"{line[:MAX_ID]}... ({len(line) - 2 * MAX_ID:,} more characters) ...{line[-MAX_ID:]}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about a mistyped name, or nothing."""
-    close = difflib.get_close_matches(name[:MAX_ID], known, n=1)
-    return f'. Did you mean "{close[0]}"?' if close else ""
+    close = closest(name, known)
+    return f'. Did you mean "{close}"?' if close else ""
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that is most like this one, if any is near. Quick however long they are."""
+    if len(name) > MAX_ID:
+        return None
+    matcher = difflib.SequenceMatcher(b=name)
+
+    def upper_bound(candidate: str) -> float:
+        matcher.set_seq1(candidate)
+        return matcher.quick_ratio() if matcher.real_quick_ratio() >= _NEAR else 0
+
+    best, effort = (_NEAR, ""), 0
+    # An exact comparison is slow, so the likeliest come first, and the rest may get none.
+    for bound, candidate in sorted(((upper_bound(each), each) for each in known), reverse=True):
+        if bound < best[0] or effort > _MOST_EFFORT:
+            break
+        matcher.set_seq1(candidate)
+        best = max(best, (matcher.ratio(), candidate))
+        effort += len(name) * len(candidate)
+    return best[1] or None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache
 from importlib import import_module
 
@@ -19,10 +19,10 @@ from outpost.model.values import MAX_INPUT, canonical, encode
 from outpost.operations import services
 from outpost.operations.detail import next_slots
 from outpost.operations.findings import Finding, Level
+from outpost.operations.skipped_times import skipped_times_warning
 
 _SHOWN = 3
 _SAMPLED = 24
-_YEAR = timedelta(days=366)
 
 _Answers = dict[tuple[str, datetime], str]
 _Problems = Iterator[tuple[Level, str]]
@@ -146,13 +146,8 @@ def _answers(schedule: Schedule, slots: list[datetime]) -> _Answers:
 def _check_slots(schedule: Schedule, slots: list[datetime], now: datetime) -> _Problems:
     if not slots:
         yield "warning", "it has no slot to come"
-    if skipped := schedule.slots.skipped_times(now, now + _YEAR):
-        times = ", ".join(f"{wall:%Y-%m-%d %H:%M}" for wall in skipped[:_SHOWN])
-        more = f" and {len(skipped) - _SHOWN} more" if len(skipped) > _SHOWN else ""
-        yield "warning", (
-            f"it will not run at {times}{more}, which daylight saving skips in "
-            f'{schedule.when.time_zone}. Choose another time, an interval, or skipped_time="shift"'
-        )
+    if warning := skipped_times_warning(schedule.slots, now):
+        yield "warning", warning
 
 
 def _check_alerts(schedule: Schedule) -> _Problems:

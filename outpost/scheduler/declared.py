@@ -30,9 +30,10 @@ class Declared:
         self._clock = clock
         self.schedules = by_name(schedules)
         id_of = Versions().id_of
+        # Kept only until they are first registered, since they double a schedule's memory.
+        self._texts = {name: _texts_of(each) for name, each in self.schedules.items()}
         self.versions = {
-            name: id_of(each, dump_definition(each, "code"), dump_notify(each))
-            for name, each in self.schedules.items()
+            name: id_of(each, *self._texts[name]) for name, each in self.schedules.items()
         }
         self.roster = digest("\n".join(sorted(map("".join, self.versions.items()))))
         self.outranked: set[str] = set()
@@ -83,14 +84,19 @@ class Declared:
         for name in names:
             schedule = self.schedules[name]
             window = self._window if schedule.max_late_ms is None else schedule.max_late_ms
+            definition, notify = self._texts.pop(name, None) or _texts_of(schedule)
             yield Declaration(
                 name,
-                dump_definition(schedule, "code"),
+                definition,
                 self.versions[name],
-                dump_notify(schedule),
+                notify,
                 int(schedule.enabled),
                 first_since(window, now),
                 latest_slot(schedule.slots, now),
                 self._ranks.get(name, b""),
                 b"1" if name in self.outranked else b"",
             )
+
+
+def _texts_of(schedule: Schedule) -> tuple[str, str]:
+    return dump_definition(schedule, "code"), dump_notify(schedule)

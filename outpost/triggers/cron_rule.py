@@ -61,9 +61,8 @@ def _split(expression: str) -> list[str]:
             "there is no time to fire at: publish a one-off job at start-up instead of @reboot"
         )
     if head == "@every":
-        raise TriggerError(
-            f'@every is not supported: use parse_trigger("{expression.strip()[1:]}")'
-        )
+        phrase = " ".join(fields)[1:]
+        raise TriggerError(f'@every is not supported: use parse_trigger("{phrase}")')
     if head.startswith("@"):
         if head not in _MACROS or len(fields) > 1:
             raise TriggerError(f"the macro is unknown: write just one of {', '.join(_MACROS)}")
@@ -92,8 +91,9 @@ def _parse_days(day: str, month: str, weekday: str) -> CronDays:
     )
     if not pattern:
         raise TriggerError(
-            f'day of month "{day}" never occurs in month "{month}": choose a day that the month '
-            'has, or use parse_trigger("monthly on last")'
+            f'day of month "{day}" never occurs in month "{month}": to keep a schedule from '
+            "running, give it enabled=False; otherwise choose a day that the month has, "
+            'or use parse_trigger("monthly on last")'
         )
     starred = day.startswith("*")
     day, weekday = spell_field(2, days, not either), spell_field(4, weekdays, not either)

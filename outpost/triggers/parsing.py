@@ -43,13 +43,23 @@ def parse_trigger(text: str, time_zone: str = "UTC", start: date | None = None) 
             "or an ISO timestamp to fire once"
         )
     if re.match(_CRON_START, phrase):
-        return Cron(text, time_zone)
+        return _cron(text, time_zone)
     with located(text):
         try:
             trigger = _repeating(phrase, time_zone, start)
         except OverflowError:
             raise TriggerError("the first slot is outside the years 1-9999") from None
     return trigger or Calendar(text, time_zone)
+
+
+def _cron(text: str, time_zone: str) -> Cron:
+    try:
+        return Cron(text, time_zone)
+    except TriggerError as error:
+        # `Cron` advises its caller in Python. This text may come from a shell, a form or YAML.
+        advice = re.sub(r'use parse_trigger\((".*")\)$', r"write \1", str(error))
+        advice = re.sub(r'set time_zone=(".*")$', r"give \1 as time_zone or --time-zone", advice)
+        raise TriggerError(advice) from None
 
 
 def _once(text: str, time_zone: str) -> Once:
