@@ -3,7 +3,7 @@
 import hashlib
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -64,7 +64,8 @@ def _parts(value: Any) -> list[object]:
     if kind is CodeType:
         return [value.co_code, value.co_consts, value.co_names]
     if kind is FunctionType:
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, *_outer_values(value)]
+        defaults = value.__defaults__ or ()
+        return [value.__code__, *defaults, value.__kwdefaults__, *_outer_values(value)]
     if kind is MethodType:
         return [value.__func__]
     if kind is partial:
@@ -76,6 +77,7 @@ def _by_key(item: tuple[object, object]) -> str:
     return ascii(item[0]) if type(item[0]) in _PLAIN else ""
 
 
+@lru_cache(maxsize=1024)
 def _names(code: CodeType) -> list[str]:
     inner = (each for each in code.co_consts if type(each) is CodeType)
     return [*code.co_names, *(name for each in inner for name in _names(each))]

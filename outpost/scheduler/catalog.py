@@ -124,8 +124,8 @@ class Catalog:
 
     def beside_unranked(self) -> list[Plan]:
         """Plans that have replaced a trigger which a replica of outpost 0.1 may still follow."""
-        plans = (self.plans[name] for name in self.declared.beside_unranked)
-        return [plan for plan in plans if plan.former]
+        plans = map(self.plans.get, self.declared.beside_unranked())
+        return [plan for plan in plans if plan and plan.former]
 
     def _read_soon(self, names: Iterable[str]) -> None:
         for name in names:

@@ -1,5 +1,6 @@
 """The schedules that one replica declares in code, and what Redis has told it about them."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,6 +16,9 @@ from outpost.store.declarations import Declaration, declare
 from outpost.store.definitions import Position
 from outpost.store.scripts import REPLICA_LIFETIME_MS
 from outpost.store.store import Store
+
+# Kubernetes waits at most five minutes to restart a container.
+_RESTART_WITHIN = 600
 
 log = structlog.get_logger()
 
@@ -37,7 +41,7 @@ class Declared:
         }
         self.roster = digest("\n".join(sorted(map("".join, self.versions.items()))))
         self.outranked: set[str] = set()
-        self.beside_unranked: set[str] = set()
+        self._unranked_until: dict[str, float] = {}
         # Remembered here too, so that an emptied Redis learns the order of the versions again.
         self._ranks: dict[str, bytes] = {}
         self._started = 0
@@ -50,6 +54,11 @@ class Declared:
     def recover(self) -> None:
         """Redis may have lost data, and other replicas may take this long to tell it again."""
         self._recovering_until = time.monotonic() + REPLICA_LIFETIME_MS / 1000
+
+    def beside_unranked(self) -> Iterator[str]:
+        """Those that a replica of outpost 0.1 declares too, or did so lately and may again."""
+        now = time.monotonic()
+        return (name for name, until in self._unranked_until.items() if now < until)
 
     def register(self, names: Sequence[str], now: int) -> Iterator[tuple[str, Position | None]]:
         """Each name with where it stands, or with None if this replica must not publish it."""
@@ -75,16 +84,17 @@ class Declared:
                 log.info("schedule_taken_over", schedule=name)
                 self.outranked.remove(name)
             if standing.beside_unranked:
-                self.beside_unranked.add(name)
-            else:
-                self.beside_unranked.discard(name)
+                self._unranked_until[name] = math.inf
+            elif self._unranked_until.get(name) == math.inf:
+                self._unranked_until[name] = time.monotonic() + _RESTART_WITHIN
             yield name, standing.position
 
     def _declarations(self, names: Iterable[str], now: int) -> Iterator[Declaration]:
         for name in names:
             schedule = self.schedules[name]
             window = self._window if schedule.max_late_ms is None else schedule.max_late_ms
-            definition, notify = self._texts.pop(name, None) or _texts_of(schedule)
+            kept = self._texts.pop(name, None)
+            definition, notify = kept or _texts_of(schedule)
             yield Declaration(
                 name,
                 definition,

@@ -24,6 +24,7 @@ from outpost.store.store import Store, process_name
 
 _HEARTBEAT_EVERY = 2.0
 _FOLLOW_EVERY = 0.3
+_FOLLOW_CLOSELY = 0.02
 _RETRY_AFTER = 0.2
 # Other work gives way to a slot this near, unless it has already waited for _PATIENCE.
 _CLEAR_BEFORE_MS = 10
@@ -168,15 +169,16 @@ class Publisher:
         self._outage.up()
         self.health.ready = True
         more = replicas.retire(self._store, self._housekeeper.connected_ms)
-        # A replica that stands by looks often, so that it takes over soon after the winner stops.
-        pause = (
-            _FOLLOW_EVERY if declared.outranked or declared.beside_unranked else _HEARTBEAT_EVERY
-        )
-        return 0.0 if more else pause
+        if more:
+            return 0.0
+        # In a rollout it looks more often, to take over soon or to keep its hold on cursors.
+        in_rollout = declared.outranked or any(declared.beside_unranked())
+        return _FOLLOW_EVERY if in_rollout else _HEARTBEAT_EVERY
 
     def _follow(self) -> float:
         self._catalog.follow_changes()
-        return _FOLLOW_EVERY
+        # A replica of outpost 0.1 overwrites definitions as it starts, which must soon be undone.
+        return _FOLLOW_CLOSELY if any(self._catalog.declared.beside_unranked()) else _FOLLOW_EVERY
 
     def _housekeep(self) -> float:
         return self._housekeeper.run(self._clock.override())

@@ -278,6 +278,16 @@ def test_a_replica_that_knows_no_versions_does_not_run_the_old_time(store):
     assert queued_times(store) == ["03:00:00"]
 
 
+def test_nor_if_it_comes_back_just_before_that_time(store):
+    Unranked(store, daily(2), "01:00")
+    new = Replica(store, [daily(3)], "01:10")
+    store.call("HDEL", "outpost:replicas", "old")
+    new.to("01:59:50", "01:59:59")
+    Unranked(store, daily(2), "01:59:59.999").to("02:00")
+    new.to("02:00:01", "03:00")
+    assert outcomes(store, "s") == [("03:00:00", "queued")]
+
+
 def test_what_it_overwrites_when_it_restarts_is_put_back(store):
     new = Replica(store, [daily(3, enabled=False)], "01:10")
     old = Unranked(store, daily(2), "01:20")

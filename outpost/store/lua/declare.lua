@@ -98,7 +98,7 @@ local function contest(name, old, record, i)
 
   local from = start_after(name, own, (find_version(versions, winner)))
   if held ~= data_part(id) then
-    local had_won = old and known_rank and (winner or id) == id
+    local had_won = old and known_rank and (winner == id or not (winner or recovering))
     local write = had_won and restore or define
     write(name, old, definition, notify, enabled)
   end
