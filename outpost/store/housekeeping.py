@@ -18,6 +18,8 @@ from outpost.store.store import Argument, Store
 INTERVAL = 1.0
 # A longer silence may have been an outage, in which no worker could renew its lease.
 _BREAK = 3.0
+# The least time, in seconds, that a stock worker gets between taking a job and starting it.
+_TIME_TO_START = 5.0
 
 log = structlog.get_logger()
 
@@ -59,7 +61,7 @@ class Housekeeper:
         return INTERVAL if wait_ms < 0 else min(INTERVAL, float(wait_ms) / 1000)
 
     def sweep(self) -> bool:
-        """Settle a page of entries from RQ's side. Returns whether it settled any."""
+        """Settle a page of entries from RQ's side, and requeue orphans. True if it settled any."""
         members = {*self._store.run("sweep", keys.FLIGHT_PLAIN)}
         members.update(self._store.run("sweep", keys.FLIGHT))
         pending, settled = sorted(members), []
@@ -67,6 +69,9 @@ class Housekeeper:
             settled += self._store.run("adopt", *self._evidence(pending[start : start + 100]))
         for job_id, status in settled:
             log.info("job_settled", job_id=job_id.decode(), status=status.decode())
+        patience_ms = round(max(self._store.settings.lease, _TIME_TO_START) * 1000)
+        for job_id in self._store.run("requeue_orphans", patience_ms, self.connected_ms):
+            log.warning("orphan_requeued", job_id=job_id.decode())
         return bool(settled)
 
     def _evidence(self, members: list[bytes]) -> list[Argument]:

@@ -41,6 +41,10 @@ LINE = "outpost:line:"  # list: the job that holds a schedule's overlap guard, t
 QUEUES = "outpost:queues"  # set: the queues that outpost has published to
 WAKE = "outpost:wake:"  # capped list that a queue's idle workers block on
 UNHEARD = "outpost:unheard:"  # capped list: a queue's failures that no handler's process saw
+UNHEARD_TAKEN = "outpost:unheard-taken:"  # string: the one that a request took, for its repeat
+HELD = "outpost:held:"  # hash: the delayed jobs that a worker could not run beside its others
+RESERVED = "outpost:reserved:"  # string: "until id" of the job that a worker is kept empty for
+ORPHANS = "outpost:orphans"  # sorted set: jobs that a stock worker may have dropped, by when seen
 RUN = "outpost:run:"  # hash: a workflow's checkpoint
 
 # Outcomes

@@ -8,11 +8,13 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from outpost.model.instants import iso
-from outpost.store import keys
+from outpost.store import keys, scripts
 from outpost.store.store import Store
 
 # Seconds. An answer this old may have waited in a frozen process, so ask again before acting on it.
 STALE_AFTER = 0.5
+# In place of a claim: jobs may be waiting, but this worker is kept for one that must run alone.
+PAUSED = scripts.PAUSED
 
 _decode = json.JSONDecoder().raw_decode
 _BRACKET = ord("[")
@@ -78,6 +80,11 @@ class Standing(IntEnum):
     CANCELLED = 2
 
 
+def new_token() -> str:
+    """Names one request, so that a script can tell it again when it is sent twice."""
+    return os.urandom(8).hex()
+
+
 def new_holder(lease: float) -> str:
     """The start of a lease. The token is random, since a failover would roll a counter back."""
     return f"{round(lease * 1000)} {os.urandom(8).hex()}"
@@ -129,8 +136,8 @@ def turn(
     """Report on `lease`, if given, and claim from `queues` (separated by spaces), if `holder` is.
 
     Returns the job's new status: "" if the lease was lost, "repeated" if the report got through
-    before. With it comes a claim, or else the milliseconds until a delayed job is due (-1: none).
-    After an outage, repeat the call with the same arguments and `again`.
+    before. With it comes a claim, `PAUSED`, or else the milliseconds until a delayed job is due
+    (-1: none). After an outage, repeat the call with the same arguments and `again`.
     """
     fields: Sequence[Any] = () if report is None else report[:1] if report is SUCCESS else report
     status, taken = store.run("turn", holder, worker, queues, "1" if again else "", lease, *fields)

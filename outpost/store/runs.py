@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from outpost.model.errors import IncompatibleCheckpoint
 from outpost.store import keys
-from outpost.store.leases import Claim, Standing
+from outpost.store.leases import Claim, Standing, new_token
 from outpost.store.store import Argument, Store
 
 TASK = "task:"
 STEP = "step:"
+RESET = "reset"  # the field that `Opened.reset` reports
 
 
 class Identity(NamedTuple):
@@ -26,6 +27,7 @@ class Opened(NamedTuple):
     now: int = 0
     by_same_job: bool = False  # this job had the run last, in an earlier delivery
     keys_per_step: bool = True  # false for a run that 0.1.0 began
+    reset: bool = False  # its unfinished tasks are an earlier attempt's, and must be deleted
     other_job: str = ""
 
 
@@ -57,18 +59,28 @@ def step_field(task: str, step: str) -> str:
     return f"{STEP}{task}\n{step}"
 
 
-def open_run(store: Store, claim: Claim, identity: Identity, graph: str) -> Opened:
-    """Take the run for this lease. An incompatible one is left exactly as it is."""
-    answer, *rest = store.run(
-        "open_run", claim.lease, claim.job_id, claim.run_id, *identity, graph, claim.input
-    )
+def split_step_field(field: str) -> tuple[str, str]:
+    task, _, step = field.removeprefix(STEP).partition("\n")
+    return task, step
+
+
+def open_run(store: Store, claim: Claim, identity: Identity, graph: str, token: str = "") -> Opened:
+    """Take the run for this lease. An incompatible one is left exactly as it is.
+
+    After an outage, repeat the call with the same `token`.
+    """
+    arguments = (claim.lease, claim.job_id, claim.run_id, *identity, graph, claim.input)
+    token = token or new_token()
+    answer, *rest = store.run("open_run", *arguments, token, "")
+    while answer == b"graph":
+        saved_graph, last_owner = rest
+        _refuse_orphans(store, claim, json.loads(saved_graph).keys() - json.loads(graph).keys())
+        answer, *rest = store.run("open_run", *arguments, token, last_owner)
     if answer == b"other":
         raise _incompatible(claim, _differences(Identity(*(e.decode() for e in rest)), identity))
-    if answer == b"graph":
-        gone = ", ".join(sorted(f'"{task.decode()}"' for task in rest))
-        raise _incompatible(claim, f"its finished tasks {gone} are no longer in the workflow")
     if answer == b"found":
-        return Opened(rest[1].decode(), rest[0], bool(rest[2]), bool(rest[3]))
+        now, status, by_same_job, keys_per_step, reset = rest
+        return Opened(status.decode(), now, bool(by_same_job), bool(keys_per_step), bool(reset))
     if answer == b"busy":
         return Opened("busy", other_job=rest[0].decode())
     return Opened(answer.decode(), *rest)
@@ -85,10 +97,18 @@ def read_fields(store: Store, run_id: str) -> Iterator[tuple[str, str]]:
 
 
 def save(
-    store: Store, claim: Claim, fields: Sequence[Argument], delete: Sequence[str] = ()
+    store: Store,
+    claim: Claim,
+    fields: Sequence[Argument],
+    delete: Sequence[str] = (),
+    progress: bool = False,
 ) -> Standing:
-    """`fields` alternates names and values. Nothing is written unless the lease owns the run."""
-    head = (claim.lease, claim.job_id, claim.run_id, len(delete))
+    """`fields` alternates names and values. Nothing is written unless the lease owns the run.
+
+    `progress` tells that they hold a new result, which ends the job's streak of crashes.
+    """
+    forgive = "1" if progress and claim.losses else ""
+    head = (claim.lease, claim.job_id, claim.run_id, forgive, len(delete))
     return Standing(store.run("checkpoint", *head, *delete, *fields))
 
 
@@ -105,6 +125,26 @@ def status_of(store: Store, run_id: str) -> str | None:
     return status.decode() if status else None
 
 
+def _refuse_orphans(store: Store, claim: Claim, gone: set[str]) -> None:
+    """Work saved under a task that has left the graph would be done again under its new name."""
+    finished, begun = set(), set()
+    for name, value in read_fields(store, claim.run_id) if gone else ():
+        if name.startswith(STEP):
+            begun.add(split_step_field(name)[0])
+        elif name.startswith(TASK) and SavedTask.unpack(value).status == "finished":
+            finished.add(name.removeprefix(TASK))
+    kinds = {"finished tasks": gone & finished, "tasks with saved steps": gone & begun - finished}
+    named = [
+        f"its {kind} " + ", ".join(f'"{task}"' for task in sorted(tasks))
+        for kind, tasks in kinds.items()
+        if tasks
+    ]
+    if named:
+        example = min(gone & (finished | begun))
+        hint = f'. To resume it after a renaming, keep the old key, as in key="{example}"'
+        raise _incompatible(claim, f"{' and '.join(named)} are no longer in the workflow", hint)
+
+
 def _differences(held: Identity, given: Identity) -> str:
     found = [
         f'its {what} is "{was}", not "{now}"'
@@ -116,8 +156,8 @@ def _differences(held: Identity, given: Identity) -> str:
     return " and ".join(found)
 
 
-def _incompatible(claim: Claim, difference: str) -> IncompatibleCheckpoint:
+def _incompatible(claim: Claim, difference: str, other_remedy: str = "") -> IncompatibleCheckpoint:
     return IncompatibleCheckpoint(
         f'run "{claim.run_id}" cannot be continued: {difference}. '
-        "Use another run id, or discard the checkpoint with --fresh"
+        f"Use another run id, or discard the checkpoint with --fresh{other_remedy}"
     )

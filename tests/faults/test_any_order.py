@@ -8,9 +8,9 @@ import pytest
 
 from outpost import Every, Schedule
 from outpost.model.instants import to_ms
-from outpost.store import controls, definitions, history, publishing
+from outpost.store import controls, definitions, history, leases, publishing
 from outpost.store.offers import slot_offer
-from tests.support.engine import Replica, at, claim, finish, finish_all, queued, reap
+from tests.support.engine import Replica, at, finish, finish_all, queued, reap
 
 START = at("10:00")
 MINUTE = timedelta(minutes=1)
@@ -57,8 +57,17 @@ class World:
         self.replicas[self.random.randrange(2)] = self.new_replica()
 
     def claim(self):
-        if claimed := claim(self.store, lease=3600):
+        worker = self.random.choice("abc")
+        claimed = leases.turn(self.store, leases.new_holder(3600), worker, "outpost")[1]
+        if isinstance(claimed, leases.Claim):
             self.running.append(claimed)
+
+    def delayed(self):
+        return [each.decode() for each in self.store.call("ZRANGE", "outpost:delayed", 0, -1)]
+
+    def end_delays(self):
+        for job_id in self.delayed():
+            self.store.call("ZADD", "outpost:delayed", 0, job_id)
 
     def finish(self):
         if claimed := self.pick(self.running):
@@ -99,7 +108,7 @@ class World:
         )
 
     def check(self):
-        ready = queued(self.store) + [claimed.job_id for claimed in self.running]
+        ready = queued(self.store) + self.delayed() + [claimed.job_id for claimed in self.running]
         assert len(ready) == len(set(ready))
         by_schedule = Counter(job_id.split(":")[1] for job_id in ready)
         for name in ("skip", "queue", "replace"):
@@ -113,7 +122,7 @@ def test_no_order_doubles_a_slot_loses_an_outcome_or_sticks_a_guard(store, redis
     world = World(store, seed)
     actions = [world.claim, world.finish] * 5 + [world.pass_time, world.publish] * 2
     actions += [world.kill, world.wake_zombie, world.toggle, world.cancel, world.retry]
-    actions += [world.backfill, world.restart]
+    actions += [world.backfill, world.restart, world.end_delays]
     for _ in range(300):
         world.random.choice(actions)()
         world.check()
@@ -121,6 +130,7 @@ def test_no_order_doubles_a_slot_loses_an_outcome_or_sticks_a_guard(store, redis
     world.restart()
     for claimed in world.running:
         finish(store, claimed)
+    world.end_delays()
     finish_all(store)
     first = START - MINUTE * world.backfilled
     due = [first + MINUTE * n for n in range((world.now - first) // MINUTE + 1)]

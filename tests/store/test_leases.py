@@ -81,6 +81,7 @@ def test_the_third_lost_worker_fails_the_job(queue, store, running):
     reap(store, running)
     assert finish(store, claim(store), "release") == "queued"
     reap(store, claim(store))
+    store.call("ZADD", "outpost:delayed", 0, "j")
     assert reap(store, claim(store)) == [[b"j", b"failed"]]
     entry = queue.job("j")
     assert (entry.status, entry.attempts) == ("failed", 3)

@@ -13,7 +13,7 @@ from outpost import Every, Retry, RqCall, Schedule
 from outpost.store import controls, history
 from outpost.store.housekeeping import Housekeeper
 from tests.support.engine import Replica, outcomes, queued
-from tests.support.waiting import eventually
+from tests.support.waiting import ended, eventually
 from tests.worker.conftest import HANDLERS
 
 
@@ -21,8 +21,8 @@ from tests.worker.conftest import HANDLERS
 def stock_worker(project, redis_server):
     project.write("handlers.py", HANDLERS)
 
-    def work():
-        command = ["rq.cli", "worker", "outpost", "--burst", "--url", redis_server.url]
+    def work(queue_name="outpost"):
+        command = ["rq.cli", "worker", queue_name, "--burst", "--url", redis_server.url]
         serializer = ["--serializer", "rq.serializers.JSONSerializer"]
         variables = {"OUTPOST_MODULES": "handlers", "OUTPOST_REDIS_URL": ""}
         assert project.spawn([sys.executable, "-m", *command, *serializer], **variables).wait() == 0
@@ -81,12 +81,42 @@ def test_a_stock_worker_retries_and_fails_like_ours(queue, redis, project, stock
     assert project.marks() == ["attempt 1", "attempt 2", "attempt 1", "attempt 1", "attempt 2"]
 
 
-def test_a_job_that_a_pickle_worker_fails_gets_an_entry(queue, fleet):
+def test_the_entry_of_a_job_that_a_pickle_worker_fails_names_the_flag(queue, fleet):
     queue.publish(id="j", handler="pid", queue="default")
     fleet()
     Housekeeper(queue.store).run()
     assert queue.job("j").status == "failed"
     assert "DeserializationError" in queue.job("j").error
+    assert "--serializer rq.serializers.JSONSerializer" in queue.job("j").error
+
+
+def test_the_entry_of_an_rq_call_that_a_json_worker_fails_names_the_flag(queue, stock_worker):
+    queue.publish(id="j", handler=RqCall("os.getpid"))
+    stock_worker("default")
+    Housekeeper(queue.store).run()
+    assert "without --serializer" in queue.job("j").error
+
+
+def test_the_job_of_a_stock_worker_that_is_killed_after_its_pop_runs_once(
+    queue, project, redis_server
+):
+    project.write("handlers.py", HANDLERS)
+    project.write("gate")
+    project.write(
+        "doomed.py",
+        """
+        import os, rq
+
+        class Worker(rq.Worker):
+            def execute_job(self, job, queue):
+                os.kill(os.getpid(), 9)
+        """,
+    )
+    queue.publish(id="j", handler="gated")
+    command = ["rq.cli", "worker", "outpost", "-w", "doomed.Worker", "--url", redis_server.url]
+    assert project.spawn([sys.executable, "-m", *command]).wait() == -9
+    project.start("worker", "handlers", "--lease", 2)
+    assert (ended(queue, "j").status, len(project.marks())) == ("success", 2)
 
 
 def test_an_rq_call_runs_where_outpost_is_not_installed(store, redis, project, fleet):

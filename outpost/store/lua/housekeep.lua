@@ -1,7 +1,7 @@
 -- Reaps expired leases, queues the delayed jobs that are due, and trims RQ's registries.
 -- Returns the reaped jobs with their new status, and the milliseconds until there is more to do.
 -- ARGV: now or '', for how many milliseconds the caller has been connected without a break
--- uses: lease requeueing
+-- uses: crashes
 
 now = tonumber(ARGV[1]) or now
 local reaped, more = {}, false
@@ -12,13 +12,9 @@ for _, lease in ipairs(redis.call('ZRANGEBYSCORE', key.leases, '-inf', now)) do
   local duration, id = lease_parts(lease)
   local job = tonumber(duration) <= tonumber(ARGV[2]) and (read_job(id) or {})
   if job and job.mode ~= 'pinned' then
+    if job.name then reaped[#reaped + 1] = {id, reap(lease, job)} end
     redis.call('ZREM', key.leases, lease)
     redis.call('HDEL', key.rq_job .. id, 'fence')
-    if job.name then
-      redis.call('ZREM', key.rq_wip .. job.queue, id)
-      local state = read_state(id)
-      reaped[#reaped + 1] = {id, lose(id, job, state, state.worker .. ' stopped renewing its lease')}
-    end
     more = #reaped == 100
     if more then break end
   end

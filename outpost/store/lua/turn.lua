@@ -1,6 +1,6 @@
 -- A worker's turn: report on the job it holds, if any, and take the next, if it wants one.
 -- Returns the reported job's status ('' if the lease was lost), and a claim or else the
--- milliseconds until a delayed job is due (-1 for none).
+-- milliseconds until a delayed job is due (-1 for none, leases.PAUSED if it may take no job now).
 -- ARGV: new lease holder or '', worker, queues, whether this repeats a call whose reply was lost,
 --       lease or '', then the fields of leases.Report
 -- uses: lease ending
@@ -11,8 +11,11 @@ local function report()
   local _, id = lease_parts(lease)
   -- A delete first, so that workers can drain a full Redis.
   if redis.call('ZREM', key.leases, lease) == 0 then
+    local fence, reported = unpack(redis.call('HMGET', key.rq_job .. id, 'fence', 'reported'))
+    local answer, reporter = string.match(reported or '', '^(%S+) (.*)$')
+    if reporter == lease then return answer end
     -- Reaping clears the fence, so if it still stands, this very report got through before.
-    return redis.call('HGET', key.rq_job .. id, 'fence') == lease and 'repeated' or ''
+    return fence == lease and 'repeated' or ''
   end
   local job = read_job(id)
   if not job then
@@ -23,22 +26,31 @@ local function report()
   redis.call('ZREM', key.rq_wip .. job.queue, id)
   local state, verdict, err = read_state(id), ARGV[6], ARGV[9]
 
-  if verdict == 'lost' or verdict == 'retry' or verdict == 'release' or verdict == 'killed' then
+  local answer
+  if verdict == 'lost' then
+    -- uses: crashes
+    answer = lose(id, job, state, err)
+  elseif verdict == 'retry' or verdict == 'release' or verdict == 'killed' then
     -- uses: requeueing
-    if verdict == 'lost' then return lose(id, job, state, err) end
     if verdict == 'killed' and not state.cancel then
       fail_unheard(id, job, state, err)
-      return 'failed'
+      answer = 'failed'
+    else
+      if verdict == 'retry' and state.status and not state.cancel then
+        redis.call('HINCRBY', key.rq_job .. id, 'failures', 1)
+        redis.call('HSET', key.rq_job .. id, 'last_error', err)
+      end
+      answer = requeue(id, job, state, now + ARGV[12], ARGV[13])
     end
-    if verdict == 'retry' and state.status and not state.cancel then
-      redis.call('HINCRBY', key.rq_job .. id, 'failures', 1)
-      redis.call('HSET', key.rq_job .. id, 'last_error', err)
-    end
-    return requeue(id, job, state, now + ARGV[12], ARGV[13])
-  end
-  if verdict == 'failed' and state.cancel then
+  elseif verdict == 'failed' and state.cancel then
     conclude(id, job, state, 'cancelled', state.cancel, ARGV[8], err, ARGV[10])
-    return 'cancelled'
+    answer = 'cancelled'
+  end
+  if answer then
+    -- Kept for a repeat, which can infer it neither from the verdict nor, once the job has been
+    -- leased again, from the fence.
+    if state.status then redis.call('HSET', key.rq_job .. id, 'reported', answer .. ' ' .. lease) end
+    return answer
   end
   if conclude(id, job, state, verdict, ARGV[7], ARGV[8], err, ARGV[10]) and (ARGV[11] or '') ~= '' then
     -- RQ's tools read the result or the traceback from this stream.
@@ -60,17 +72,27 @@ local function take()
       end
     end
   end
+  if redis.call('EXISTS', key.reserved .. worker) == 1 then
+    -- uses: reservation
+    local answer = serve_reservation(holder, worker)
+    if answer then return answer end
+  end
   for queue in string.gmatch(ARGV[3], '%S+') do
     for left = 99, 0, -1 do
       local id = redis.call('LPOP', key.rq_queue .. queue)
       if not id then break end
-      local claimed = claim(id, 'queued', holder, worker)
+      local claimed, held_back = claim(id, 'queued', holder, worker)
       if claimed then return claimed end
-      if left == 0 then return 0 end
+      -- Holding a job back reads every lease, so once is enough for a call.
+      if held_back or left == 0 then return 0 end
     end
     redis.call('DEL', key.wake .. queue)
   end
   local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
+  if due and redis.call('EXISTS', key.held .. worker) == 1 then
+    -- uses: isolation
+    if release_held(worker) then return 0 end
+  end
   if not due or tonumber(due) > now then return due and due - now or -1 end
   -- uses: queue
   promote()

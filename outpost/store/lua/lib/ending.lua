@@ -10,7 +10,7 @@ local function conclude(id, job, state, status, reason, result, err, traceback)
   local holds = (failed and job.origin ~= 'one-off') and 1 or 0
   if state.opened or status ~= 'success' then
     -- uses: leaving_run
-    if leave_run(job, state, lifetime) then holds = holds + 2 end
+    if leave_run(id, job, state, lifetime) then holds = holds + 2 end
   end
   local of_slot = job.origin == 'schedule' or job.origin == 'backfill'
   local attempts = state.started == 0 and 0 or state.failures + state.losses + 1
@@ -23,6 +23,10 @@ local function conclude(id, job, state, status, reason, result, err, traceback)
   else
     redis.call('HSET', hash, 'status', failed and 'failed' or 'finished', 'ended_at', rq_now(), 'entry', packed)
     redis.call('ZADD', (failed and key.rq_failed or key.rq_finished) .. job.queue, digits(time[1] + lifetime), id)
+  end
+  if failed then
+    -- uses: retry_policy
+    keep_retry(id)
   end
   lifetime = digits(lifetime)
   redis.call('EXPIRE', hash, lifetime)

@@ -17,6 +17,6 @@ local function evict(name, packed)
   end
   if entry.holds >= 2 then
     local run = run_key(name, entry.slot, entry.run_id)
-    if not run_is_owned(run) then redis.call('UNLINK', run) end
+    if not run_is_needed(run, id) then redis.call('UNLINK', run) end
   end
 end

@@ -1,9 +1,4 @@
--- uses: clock job
-
--- A lease is "duration token id". It is the fence: a write counts only while it is in the set.
-local function lease_parts(lease)
-  return string.match(lease, '^(%d+) %S+ (.*)$')
-end
+-- uses: clock job lease_parts
 
 -- The fields in which a claim is returned to Python, and what deciding on it takes.
 local function read_claim(id)
@@ -25,13 +20,14 @@ local function grant(id, f, holder, worker)
   return claim_reply(id, f)
 end
 
--- Leases a job that was taken off its queue, unless it must not run now.
-local function claim(id, expected_status, holder, worker)
+-- Leases a job that was taken off its queue, unless it must not run now. Then it returns false, and
+-- with it true if the job was held back.
+local function claim(id, expected_status, holder, worker, stock)
   local f = read_claim(id)
   if not f[1] or f[6] ~= expected_status then return false end
   if f[7] and redis.call('ZSCORE', key.leases, f[7]) then return false end
   -- The data does not tell whose job it is once a stock tool has saved it, which compresses it.
-  local known = string.sub(f[1], 1, #fixed.data_prefix) == fixed.data_prefix and not f[9]
+  local known = string.sub(f[1], 1, #fixed.data_prefix) == fixed.data_prefix and not (f[9] or stock)
   local job = not known and read_job(id)
   if not known and (not job or job.mode ~= '') then
     redis.call('HSET', key.rq_job .. id, 'status', 'failed', 'ended_at', rq_now(), 'exc_info',
@@ -45,6 +41,15 @@ local function claim(id, expected_status, holder, worker)
     -- uses: reopening
     if not reopen(id, job) then return false end
     f = read_claim(id)
+  end
+  if not known then
+    -- uses: early
+    if put_back_if_early(id, job) then return false end
+  end
+  -- Only a job with losses can need isolation, and a stock worker runs every job alone.
+  if f[4] and not stock then
+    -- uses: isolation
+    if hold_back(id, f[10], worker) then return false, true end
   end
   return grant(id, f, holder, worker)
 end

@@ -15,12 +15,17 @@ local function dispatch(id, queue, due, push)
   end
 end
 
+-- A job that has crashed goes first, as it does when it has no backoff.
+local function end_delay(id)
+  redis.call('ZREM', key.delayed, id)
+  local state = redis.call('HMGET', key.rq_job .. id, 'origin', 'status', 'losses')
+  if state[1] and state[2] ~= 'canceled' then dispatch(id, state[1], 0, state[3] and 'LPUSH') end
+end
+
 -- Queues some of the delayed jobs that are due. Returns the milliseconds until the next, or -1.
 local function promote()
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.delayed, '-inf', now, 'LIMIT', 0, 200)) do
-    redis.call('ZREM', key.delayed, id)
-    local state = redis.call('HMGET', key.rq_job .. id, 'origin', 'status')
-    if state[1] and state[2] ~= 'canceled' then dispatch(id, state[1], 0) end
+    end_delay(id)
   end
   local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
   return due and math.max(due - now, 0) or -1

@@ -5,7 +5,8 @@ local function unend(id, job)
   local hash = key.rq_job .. id
   local packed = redis.call('HGET', hash, 'entry')
   redis.call('HDEL', hash, 'entry', 'started', 'started_at', 'ended_at', 'worker_name', 'failures',
-    'losses', 'cancel', 'opened', 'note', 'fence', 'exc_info', 'last_error')
+    'losses', 'cancel', 'opened', 'note', 'fence', 'exc_info', 'last_error',
+    'crashes', 'groups', 'alone', 'held_since')
   if packed then retract(job.name, packed) end
   redis.call('DEL', key.rq_results .. id)
   redis.call('ZREM', key.rq_failed .. job.queue, id)

@@ -22,19 +22,9 @@ local function requeue(id, job, state, due, note)
     return 'cancelled'
   end
   redis.call('HSET', key.rq_job .. id, 'note', note)
+  if state.losses > 0 then redis.call('HDEL', key.rq_job .. id, 'alone') end
   -- A stock worker that lost its work horse has filed the job as failed.
   redis.call('ZREM', key.rq_failed .. job.queue, id)
   dispatch(id, job.queue, due, 'LPUSH')
   return 'queued'
-end
-
--- The job's process died or fell silent. The third time, or the first if it ran in place, is final.
-local function lose(id, job, state, cause)
-  if state.status and not state.cancel and (state.losses >= 2 or job.mode ~= '') then
-    local times = state.losses > 0 and ' (' .. state.losses + 1 .. ' times in all)' or ''
-    fail_unheard(id, job, state, 'WorkerLost: ' .. cause .. times)
-    return 'failed'
-  end
-  if state.status then redis.call('HINCRBY', key.rq_job .. id, 'losses', 1) end
-  return requeue(id, job, state, 0, '')
 end
