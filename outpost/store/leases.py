@@ -8,13 +8,11 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from outpost.model.instants import iso
-from outpost.store import keys, scripts
+from outpost.store import keys
 from outpost.store.store import Store
 
 # Seconds. An answer this old may have waited in a frozen process, so ask again before acting on it.
 STALE_AFTER = 0.5
-# In place of a claim: jobs may be waiting, but this worker is kept for one that must run alone.
-PAUSED = scripts.PAUSED
 
 _decode = json.JSONDecoder().raw_decode
 _BRACKET = ord("[")
@@ -136,12 +134,20 @@ def turn(
     """Report on `lease`, if given, and claim from `queues` (separated by spaces), if `holder` is.
 
     Returns the job's new status: "" if the lease was lost, "repeated" if the report got through
-    before. With it comes a claim, `PAUSED`, or else the milliseconds until a delayed job is due
-    (-1: none). After an outage, repeat the call with the same arguments and `again`.
+    before. With it comes a claim, or else the milliseconds until a job may be due (-1: none).
+    After an outage, repeat the call with the same arguments and `again`.
     """
     fields: Sequence[Any] = () if report is None else report[:1] if report is SUCCESS else report
     status, taken = store.run("turn", holder, worker, queues, "1" if again else "", lease, *fields)
     return status.decode(), taken if type(taken) is int else read_claim(holder, taken)
+
+
+def redelivery_is_near(store: Store, worker: str, queues: str) -> bool:
+    """Whether a worker in burst mode should stay, though its turn got no job.
+
+    A crashed job that is held back, or backs off for a few seconds, is part of the burst.
+    """
+    return bool(store.run("redelivery_is_near", worker, queues))
 
 
 def finish(store: Store, lease: str, report: Report) -> str:

@@ -29,9 +29,7 @@ VERSIONS_KEPT = 20
 CURSOR_HOLD_MS = 5000
 
 _FOLDER = Path(__file__).with_name("lua")
-PAUSED = -2
 _FIXED = {
-    "paused": PAUSED,
     "format": str(FORMAT_VERSION),
     "one_off": ONE_OFF,
     "one_off_failed": ONE_OFF_FAILED,

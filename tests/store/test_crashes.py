@@ -125,6 +125,29 @@ def test_a_job_that_rq_requeued_starts_afresh_and_still_backs_off_by_its_retry(f
     assert fleet.backoff() == 60
 
 
+@pytest.mark.parametrize(("retry", "stays"), [(None, True), (Retry(delay=60), False)])
+def test_a_burst_waits_only_for_a_short_backoff(fleet, retry, stays):
+    fleet.publish("j", retry=retry)
+    fleet.crash("process")
+    fleet.crash("process")
+    assert leases.redelivery_is_near(fleet.store, "w", "outpost") is stays
+    assert not leases.redelivery_is_near(fleet.store, "w", "another")
+
+
+def test_a_full_redis_still_reaps_holds_back_and_isolates(fleet, queue, redis):
+    fleet.publish(*"ab")
+    redis.config_set("maxmemory", 1)
+    fleet.fill("w")
+    fleet.lose("w")
+    (poison,) = fleet.fill("w")
+    fleet.lose("w")
+    fleet.report(*fleet.fill("w"))
+    fleet.backoff()
+    fleet.crash("worker")
+    assert {queue.job(each).status for each in "ab"} == {"success", "failed"}
+    assert queue.job(poison).status == "failed"
+
+
 def open_run(fleet, worker):
     workflow = Workflow("h")
     workflow.task(key="a")(lambda ctx: None)
@@ -230,9 +253,11 @@ def test_a_busy_worker_empties_for_a_job_that_was_lost_twice_and_runs_it_alone(f
     for done, left in zip("abcd", ("bcd", "cd", "d", "j"), strict=True):
         fleet.report(done)
         assert fleet.fill("w") == {*left}
-    assert fleet.ask("w") == leases.PAUSED
+    assert fleet.ask("w") >= 100  # the other processes sleep, and stay for the rest of a burst
+    assert leases.redelivery_is_near(fleet.store, "w", "outpost")
     fleet.report("j")
     assert fleet.fill("w") == {*"ef"}
+    assert not leases.redelivery_is_near(fleet.store, "w", "outpost")
 
 
 @pytest.mark.usefixtures("lost_twice")

@@ -1,6 +1,6 @@
 -- A worker's turn: report on the job it holds, if any, and take the next, if it wants one.
 -- Returns the reported job's status ('' if the lease was lost), and a claim or else the
--- milliseconds until a delayed job is due (-1 for none, leases.PAUSED if it may take no job now).
+-- milliseconds until a job may be due (-1 for none).
 -- ARGV: new lease holder or '', worker, queues, whether this repeats a call whose reply was lost,
 --       lease or '', then the fields of leases.Report
 -- uses: lease ending
@@ -88,11 +88,11 @@ local function take()
     end
     redis.call('DEL', key.wake .. queue)
   end
-  local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
-  if due and redis.call('EXISTS', key.held .. worker) == 1 then
+  if redis.call('EXISTS', key.held .. worker) == 1 then
     -- uses: isolation
     if release_held(worker) then return 0 end
   end
+  local due = redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]
   if not due or tonumber(due) > now then return due and due - now or -1 end
   -- uses: queue
   promote()
