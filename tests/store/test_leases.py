@@ -193,3 +193,13 @@ def test_lua_spells_times_as_python_does(redis):
         for ms in instants
     ]
     assert [each.decode() for each in redis.eval(source, 0, *instants)] == expected
+
+
+def test_lua_reads_the_times_that_it_spells(redis):
+    library = scripts._FIELD.sub(scripts._fill, scripts._expand("lib/neighbours", set()))
+    source = f"""{library} local times = {{}}
+        for i, ms in ipairs(ARGV) do times[i] = parse_rq_time(timestamp(tonumber(ms), '000Z')) end
+        return times"""
+    generator = random.Random(7)
+    instants = [951_782_400_000, *(generator.randrange(10**13) for _ in range(3000))]
+    assert redis.eval(source, 0, *instants) == instants
