@@ -86,16 +86,19 @@ class Catalog:
             except BaseException:
                 self._change = known
                 raise
-            if known < 0:  # those from code have only just been registered
+            if (
+                known < 0 and self.declared.schedules
+            ):  # those from code have only just been registered
                 changed = [name for name in changed if name not in self.declared.schedules]
-        self._read_soon(name for name in changed if not name.startswith(LOCAL_PREFIX))
+        self._read_soon([name for name in changed if not name.startswith(LOCAL_PREFIX)])
 
     def read_some(self) -> None:
         names = [self._unread.popitem()[0] for _ in range(min(_READ_AT_ONCE, len(self._unread)))]
-        others = [name for name in names if name not in self.declared.schedules]
+        declared = self.declared.schedules
+        others = [name for name in names if name not in declared] if declared else names
         try:
             if len(others) < len(names):
-                self.register([name for name in names if name in self.declared.schedules])
+                self.register([name for name in names if name in declared])
             found = {held.name: held for held in definitions.read(self._store, others)}
         except BaseException:
             self._unread |= dict.fromkeys(names)

@@ -81,7 +81,7 @@ for index = 1, #ARGV - 7 do
   if revision ~= '' and not cursors[index] then
     -- Redis has lost the schedule, and so whether it is disabled: it must be registered again.
     verdict = 'R'
-  elseif not matches(revision, revisions[index], winners[index])
+  elseif revision ~= revisions[index] and not matches(revision, revisions[index], winners[index])
     and not (winners[index] and previous <= cursor and was_due_at_handover(name, slot)) then
     verdict = 'R'
   elseif not scheduled then
