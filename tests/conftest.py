@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 import outpost
+from tests.support.postgres import SEARCH_PATH, running_postgres
+from tests.support.programs import require
 from tests.support.project import Project
 from tests.support.redis_server import RedisServer
 
@@ -60,6 +62,12 @@ def store(queue):
 def project(tmp_path, redis_server):
     with Project(tmp_path / "project", redis_server.url) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres(require("initdb", SEARCH_PATH)) as server:
+        yield server
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -16,12 +17,14 @@ from structlog.contextvars import bind_contextvars
 from outpost.cli import listening, options, signals, startup
 from outpost.cli.scheduler import replica
 from outpost.model.errors import InvalidInput
+from outpost.model.settings import Settings
 from outpost.operations.alerts import delivering_alerts
 from outpost.operations.metrics import SCHEDULER, WORKER, Mirror, scheduler_meter, worker_meter
 from outpost.operations.probes import listen, probe_socket
 from outpost.store.definitions import refuse_stored_names
 from outpost.web.tokens import Tokens, new_token
 from outpost.worker import warden
+from outpost.worker.pool import Pool
 from outpost.worker.worker import Worker
 
 Service = Callable[[threading.Event], None]
@@ -45,15 +48,16 @@ def dev(replicas: int, host: str, port: int | None, **flags: Any) -> None:
     Without a Redis URL it uses the embedded Redis, and stops it on the way out.
     """
     signals.interrupt_on_sigterm()
-    settings, loaded = startup.prepare(flags)
-    startup.require_handlers(settings, loaded)
-    hook = startup.error_hook(settings)
-    if "queues" not in settings.model_fields_set:
-        used = [each.queue for each in loaded.schedules if isinstance(each.handler, str)]
-        settings = settings.model_copy(
-            update={"queues": [*dict.fromkeys([*settings.queues, *used])]}
-        )
+    settings = startup.configure(flags)
+    with Pool(settings, partial(startup.worker_code, settings)) as pool:
+        if "queues" not in settings.model_fields_set:
+            queues = [*settings.queues, *filter(None, pool.declared.schedules.values())]
+            settings = settings.model_copy(update={"queues": [*dict.fromkeys(queues)]})
+        _serve(settings, pool, replicas, host, port)
 
+
+def _serve(settings: Settings, pool: Pool, replicas: int, host: str, port: int | None) -> None:
+    """Each process imports the modules for itself, as it would in production."""
     made = None if settings.admin_token else new_token()
     if made:
         settings = settings.model_copy(update={"admin_token": SecretStr(made)})
@@ -61,14 +65,15 @@ def dev(replicas: int, host: str, port: int | None, **flags: Any) -> None:
     listener, probe_listener = _dashboard_socket(host, port), probe_socket(settings)
 
     with startup.connected(settings) as store:
-        refuse_stored_names(store, [each.name for each in loaded.schedules])
+        refuse_stored_names(store, [*pool.declared.schedules])
         worker_mirror, mirrors = Mirror(WORKER), [Mirror(SCHEDULER) for _ in range(replicas)]
 
         def scheduler(number: int) -> Service:
             def serve(stop: threading.Event) -> None:
                 store.disown()
                 bind_contextvars(scheduler=number + 1)
-                publisher = replica(store, loaded, hook)
+                loaded = startup.load(settings)
+                publisher = replica(store, loaded, startup.error_hook(settings))
                 publisher.dispatcher.log_duplicate = log.info
                 mirrors[number].follow(scheduler_meter(publisher))
                 with delivering_alerts(store):
@@ -82,13 +87,14 @@ def dev(replicas: int, host: str, port: int | None, **flags: Any) -> None:
 
             store.disown()
             loops = {SCHEDULER: mirrors, WORKER: [worker_mirror]}
-            run_server(Site(store, tokens, loaded.schedules, stop, loops), listener, probe_listener)
+            site = Site(store, tokens, pool.load().schedules, stop, loops)
+            run_server(site, listener, probe_listener)
 
         _announce(listener, tokens, made)
-        with _beside([*map(scheduler, range(replicas)), dashboard]):
+        with _beside([*map(scheduler, range(replicas)), dashboard], pool.sockets()):
             for each in filter(None, (listener, probe_listener)):
                 each.close()
-            worker = Worker(store, loaded.registry, hook)
+            worker = Worker(store, pool)
             worker_mirror.follow(worker_meter(worker))
             worker.work()
 
@@ -112,7 +118,7 @@ def _announce(listener: socket.socket, tokens: Tokens, made: str | None) -> None
 
 
 @contextmanager
-def _beside(services: Sequence[Service]) -> Iterator[None]:
+def _beside(services: Sequence[Service], inherited: Sequence[socket.socket]) -> Iterator[None]:
     """Run each service in a process of its own, which ends with this one however that ends."""
     listen, tell = os.pipe()
 
@@ -133,7 +139,7 @@ def _beside(services: Sequence[Service]) -> Iterator[None]:
     started: dict[int, socket.socket] = {}
     try:
         for service in services:
-            pid, lifeline = warden.start(body(service), started.values())
+            pid, lifeline = warden.start(body(service), [*inherited, *started.values()])
             started[pid] = lifeline
         yield
     finally:

@@ -40,5 +40,8 @@ working = combined(
     click.option("--concurrency", metavar="N", help="Jobs at once, each in a process (1)."),
     click.option("--lease", metavar="SECONDS", help="How long a silent worker keeps a job (15)."),
     click.option("--grace", metavar="SECONDS", help="How long a job has after SIGTERM (25)."),
+    click.option(
+        "--preload/--no-preload", default=None, help="Import MODULES once, before forking (off)."
+    ),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,13 +1,13 @@
 """`outpost run`"""
 
 import json
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from outpost.cli import options, signals, startup
-from outpost.model.errors import InvalidInput
 from outpost.model.schedule import DEFAULT_TIMEOUT
+from outpost.model.values import parse
 from outpost.operations.in_place import check_run, run_handler
 
 
@@ -32,12 +32,7 @@ def run(
 ) -> None:
     """Run HANDLER from MODULES in this process, with no queue. Exits 1 if it fails."""
     signals.interrupt_on_sigterm()
-    try:
-        value = json.loads(text, parse_constant=_refuse)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(
-            f"""--input is not JSON: {error}. Write it as in '{{"day": "2026-09-30"}}'"""
-        ) from None
+    value = parse(text, "--input")
     settings, loaded = startup.prepare(flags)
     startup.require_handlers(settings, loaded)
     offer = check_run(
@@ -49,7 +44,8 @@ def run(
     if as_json:
         fields = ("status", "reason", "result", "error")
         shown = {"jobId": entry.job_id, "runId": entry.run_id}
-        click.echo(json.dumps(shown | {name: getattr(entry, name) for name in fields}))
+        shown |= {name: getattr(entry, name) for name in fields}
+        click.echo(json.dumps(shown | {"resultOmitted": entry.result_omitted}))
     elif entry.result is not None:
         click.echo(json.dumps(entry.result, indent=2, ensure_ascii=False))
     if entry.status not in ("success", "skipped"):
@@ -57,7 +53,3 @@ def run(
         raise click.ClickException(f'run "{entry.run_id}" ended as {entry.status}: {cause}')
     if entry.status == "skipped" and not as_json:
         click.echo(f"Skipped: {entry.reason}", err=True)
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON number")

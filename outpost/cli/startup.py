@@ -14,18 +14,34 @@ from outpost.model.logs import configure_logging
 from outpost.model.settings import Settings, load_settings
 from outpost.store.outages import persist
 from outpost.store.store import Store
+from outpost.worker.registry import Code
 
 # Long enough for a Redis that starts beside us, short enough to notice a mistyped host.
 _FIRST_CONTACT = 5.0
 
 
-def prepare(flags: dict[str, Any]) -> tuple[Settings, app.App]:
+def configure(flags: dict[str, Any]) -> Settings:
     settings = load_settings(**flags)
     configure_logging(settings.log_level, settings.log_format)
+    return settings
+
+
+def prepare(flags: dict[str, Any]) -> tuple[Settings, app.App]:
+    settings = configure(flags)
+    return settings, load(settings)
+
+
+def worker_code(settings: Settings) -> Code:
+    loaded = app.load(settings)
+    require_handlers(settings, loaded)
+    return Code(loaded.registry, error_hook(settings), loaded.schedules)
+
+
+def load(settings: Settings) -> app.App:
     loaded = app.load(settings)
     for name in loaded.unlisted:
         structlog.get_logger().warning("schedule_not_listed", schedule=name, reason=app.UNLISTED)
-    return settings, loaded
+    return loaded
 
 
 def require_handlers(settings: Settings, loaded: app.App) -> None:

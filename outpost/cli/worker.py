@@ -1,5 +1,6 @@
 """`outpost worker`"""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from outpost.cli import listening, options, signals, startup
 from outpost.operations.metrics import WORKER, worker_meter
 from outpost.operations.probes import Probes, probe_socket, serving_probes
 from outpost.store.store import refuse_embedded_in_kubernetes
+from outpost.worker.pool import Pool
 from outpost.worker.worker import Worker
 
 
@@ -22,11 +24,10 @@ from outpost.worker.worker import Worker
 def worker(burst: bool, **flags: Any) -> None:
     """Run jobs with the handlers and workflows in MODULES."""
     signals.interrupt_on_sigterm()
-    settings, loaded = startup.prepare(flags)
-    startup.require_handlers(settings, loaded)
-    hook = startup.error_hook(settings)
-    refuse_embedded_in_kubernetes(settings)
-    with startup.connected(settings) as store:
-        working = Worker(store, loaded.registry, hook)
-        with serving_probes(probe_socket(settings), Probes({WORKER: [worker_meter(working)]})):
-            working.work(burst)
+    settings = startup.configure(flags)
+    with Pool(settings, partial(startup.worker_code, settings)) as pool:
+        refuse_embedded_in_kubernetes(settings)
+        with startup.connected(settings) as store:
+            working = Worker(store, pool)
+            with serving_probes(probe_socket(settings), Probes({WORKER: [worker_meter(working)]})):
+                working.work(burst)

@@ -11,6 +11,7 @@ class Health:
 
     def __init__(self) -> None:
         self.ready = False
+        self.can_work = True
         self._progressed = time.monotonic()
 
     def progress(self) -> None:
@@ -18,5 +19,5 @@ class Health:
 
     @property
     def alive(self) -> bool:
-        """Whether the loop still turns. It does during a Redis outage."""
-        return time.monotonic() - self._progressed < STALLED_AFTER
+        """Whether the loop still turns, and can do its work. It does during a Redis outage."""
+        return self.can_work and time.monotonic() - self._progressed < STALLED_AFTER

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import select
 import sys
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from structlog.processors import StackInfoRenderer, format_exc_info
 from structlog.typing import EventDict, Processor
 
 from outpost.model.errors import InvalidInput
+from outpost.model.log_output import write
 from outpost.model.passwords import hide_passwords
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -82,25 +82,9 @@ class _Logger(structlog.BoundLoggerBase):
 _processors: list[Processor] = []
 
 
-def _write(line: str) -> None:
-    """One system call a line, and no lock, so it is safe in a signal handler and after a fork."""
-    try:
-        if sys.stderr is not sys.__stderr__:
-            sys.stderr.write(line + "\n")
-            return
-        data = (line + "\n").encode(errors="backslashreplace")
-        while data:
-            try:
-                data = data[os.write(2, data) :]
-            except BlockingIOError:
-                select.select([], [2], [])
-    except (OSError, ValueError):
-        pass  # A closed log must not fail a job.
-
-
 class _Stderr:
-    debug = info = warning = warn = error = critical = fatal = msg = staticmethod(_write)
-    exception = staticmethod(_write)
+    debug = info = warning = warn = error = critical = fatal = msg = staticmethod(write)
+    exception = staticmethod(write)
 
 
 class _StandardRecords(logging.Handler):
@@ -120,7 +104,7 @@ class _StandardRecords(logging.Handler):
             event["exc_info"] = record.exc_info
         if record.stack_info:
             event["stack"] = record.stack_info
-        _write(str(self._render(None, record.levelname.lower(), event)))
+        write(str(self._render(None, record.levelname.lower(), event)))
 
 
 _render_stack = StackInfoRenderer(additional_ignores=[__name__])

@@ -16,8 +16,8 @@ class Retry:
     """`attempts` is the total, the first included.
 
     The nth wait is `delay * backoff ** (n - 1)`, at most `max_delay`, plus up to `jitter` seconds.
-    `on` limits retries to these exception classes and their subclasses. They are kept by name,
-    since a job's policy travels through Redis.
+    `on` limits retries to these exception classes and their subclasses, also inside an exception
+    group. They are kept by name, since a job's policy travels through Redis.
     """
 
     attempts: int
@@ -66,9 +66,9 @@ class Retry:
 
     def _covers(self, error: BaseException) -> bool:
         kinds = (kind for kind in type(error).__mro__ if issubclass(kind, BaseException))
-        return not self.on or any(
-            _qualified(kind) in self.on or kind.__name__ in self.on for kind in kinds
-        )
+        if not self.on or any(_qualified(k) in self.on or k.__name__ in self.on for k in kinds):
+            return True
+        return isinstance(error, BaseExceptionGroup) and any(map(self._covers, error.exceptions))
 
 
 _YEAR = 365 * 86_400.0

@@ -84,6 +84,7 @@ class Settings(BaseSettings):
     max_late_ms: Annotated[float, Field(ge=0), BeforeValidator(_number)] = 60_000.0
     max_jobs_per_child: _Count = 10_000
     max_child_memory_mb: _Count = 1024
+    preload: bool = False
     unknown_handler_wait: _Seconds = 300.0
     keep_successful: _Lifetime = 600.0
     keep_one_off: _Lifetime = _DAY

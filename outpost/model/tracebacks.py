@@ -12,7 +12,9 @@ _PACKAGE = str(Path(__file__).parent.parent) + "/"
 
 def summary(error: BaseException) -> str:
     try:
-        text = str(error)
+        # A group's own message, such as a TaskGroup's, does not say what went wrong.
+        members = error.exceptions[:3] if isinstance(error, BaseExceptionGroup) else ()
+        text = f"{error}: {'; '.join(map(summary, members))}" if members else str(error)
     except Exception:
         text = "(its message cannot be shown)"
     name = type(error).__name__

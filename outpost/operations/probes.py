@@ -56,7 +56,7 @@ class Probes:
     def healthz(self) -> Answer:
         if all(each.alive for each in self._vitals()):
             return Answer(200, b"ok\n")
-        return Answer(503, b"the loop has stopped turning\n")
+        return Answer(503, b"the loop has stopped turning, or no process can run a job\n")
 
     def readyz(self) -> Answer:
         if all(each.ready for each in self._vitals()):

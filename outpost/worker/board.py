@@ -38,6 +38,9 @@ class Board(ctypes.Structure):
         ("task_deadline", ctypes.c_double),
         ("pid", ctypes.c_int64),
         ("idle", ctypes.c_bool),  # blocked, and sure to read `stopping` before it claims again
+        ("progressed", ctypes.c_double),  # when it last showed life between jobs
+        ("wants_successor", ctypes.c_bool),
+        ("must_replace", ctypes.c_bool),
         ("outcomes", ctypes.c_uint64 * len(OUTCOMES)),
         ("durations", ctypes.c_uint64 * (len(DURATION_BUCKETS) + 1)),
         ("busy_seconds", ctypes.c_double),
@@ -47,14 +50,23 @@ class Board(ctypes.Structure):
         ("cancelled_serial", ctypes.c_uint64),
         ("pulse", ctypes.c_double),
         ("stopping", ctypes.c_bool),
+        ("has_successor", ctypes.c_bool),
     )
     posted: int
+    started: float
     task_deadline: float
     stopping: bool
+    must_replace: bool
 
     @classmethod
     def create(cls) -> Self:
         return cls.from_buffer(mmap.mmap(-1, ctypes.sizeof(cls)))
+
+    def reset(self) -> None:
+        """For a new process. The counters go on."""
+        self.pid = 0
+        self.stopping = self.idle = self.must_replace = False
+        self.wants_successor = self.has_successor = False
 
     def post(self, lease: str, timeout: float, retry_ms: int = -1) -> None:
         self.lease = lease.encode()
@@ -66,8 +78,9 @@ class Board(ctypes.Structure):
 
     def clear(self) -> float:
         """Returns how long the job took."""
+        now = self.progressed = time.monotonic()
         self.serial = 0
-        return float(time.monotonic() - self.started)
+        return float(now - self.started)
 
     def limit_task(self, key: str, deadline: float) -> None:
         self.task_deadline = 0

@@ -20,7 +20,7 @@ from outpost.store.leases import Claim, Report
 from outpost.worker.board import Board
 from outpost.worker.registry import Handler, Registry
 from outpost.worker.results import Ending, returned, traceback_for_rq
-from outpost.workflows.calling import call
+from outpost.workflows.calling import run_attempt
 from outpost.workflows.context import Context
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
 from outpost.workflows.runner import run_workflow
@@ -54,6 +54,10 @@ def execute(registry: Registry, delivery: Delivery) -> Ending:
         raise
     except BaseException as error:
         return _failed(claim, error)
+    finally:
+        if delivery.watch.must_replace:
+            # Only now, since a task beside the one that failed may have needed its own.
+            delivery.subprocesses.kill_since(delivery.watch.started)
     return returned(claim, value)
 
 
@@ -104,7 +108,7 @@ def _call(found: Handler | Workflow, registry: Registry, delivery: Delivery) -> 
 def _run(found: Handler | Workflow, ctx: Context, delivery: Delivery) -> Any:
     if isinstance(found, Workflow):
         return run_workflow(found, delivery)
-    return call(found.function, ctx)
+    return run_attempt(found.function, ctx)
 
 
 def _failed(claim: Claim, error: BaseException) -> Ending:

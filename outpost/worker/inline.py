@@ -24,8 +24,12 @@ from outpost.store.store import Store
 from outpost.worker.board import Board
 from outpost.worker.execution import execute, log_ending, post
 from outpost.worker.overseer import Overseer, renewal_interval
+from outpost.worker.process_state import ProcessState
 from outpost.worker.registry import Registry
 from outpost.worker.results import Ending
+from outpost.workflows.attempts import django_connections
+from outpost.workflows.attempts.subprocesses import Subprocesses
+from outpost.workflows.attempts.threads import start_unowned
 from outpost.workflows.delivery import Delivery, Interrupted
 
 _STOP_SIGNAL = signal.SIGUSR2
@@ -78,15 +82,33 @@ def run_claimed(store: Store, registry: Registry, claim: Claim, *, in_place: boo
 def _deliver(store: Store, registry: Registry, claim: Claim, overseer: Overseer) -> Ending:
     board = overseer.board
     ending = Ending(Report("release"))
-    with suppress(Interrupted):
+    delivery = Delivery(claim, board, store, store, Subprocesses.from_now_on())
+    board.must_replace = False  # this process is not ours to replace
+    with _tidying(), suppress(Interrupted):
         post(board, claim)
-        ending = execute(registry, Delivery(claim, board, store, store))
-        board.clear()
+        try:
+            ending = execute(registry, delivery)
+        finally:
+            board.clear()
     board.clear()
     report = overseer.dismiss()
     if report is None or ending.report.verdict != "release":
         return ending
     return Ending(report, JobTimeout(report.error.partition(": ")[2]) if report.error else None)
+
+
+@contextmanager
+def _tidying() -> Iterator[None]:
+    """As between two jobs in a worker. Beside a main thread that is not ours, less is safe."""
+    state = ProcessState() if threading.current_thread() is threading.main_thread() else None
+    django_connections.close_old(own=False)
+    try:
+        yield
+    finally:
+        django_connections.close_old(own=False)
+        if state:
+            state.restore()
+            state.close()
 
 
 def _wait(store: Store, overseer: Overseer, claim: Claim, report: Report) -> bool:
@@ -111,7 +133,7 @@ def _watching(store: Store, overseer: Overseer, claim: Claim) -> Iterator[None]:
     every = renewal_interval(int(claim.lease.partition(" ")[0]) / 1000)
 
     def watch() -> None:
-        housekeeper, renew_at, signal_at = Housekeeper(store), time.monotonic() + every, 0.0
+        renew_at, signal_at = time.monotonic() + every, 0.0
         while not done.wait(0.05):
             now = time.monotonic()
             if not overseer.look():
@@ -125,21 +147,29 @@ def _watching(store: Store, overseer: Overseer, claim: Claim) -> Iterator[None]:
                     standing = leases.renew(store, [claim.lease])[0]
                     if job := overseer.steady:
                         overseer.hear(job, standing)
-                    # With no worker running, nobody else would free a run whose owner died.
-                    housekeeper.run()
+
+    def housekeep() -> None:
+        """With no worker running, nobody else would free a run whose owner died.
+
+        It logs, and a log can stall, so it has a thread apart from the one that renews.
+        """
+        housekeeper = Housekeeper(store)
+        while not done.wait(every):
+            with suppress(RedisUnavailable):
+                housekeeper.run()
 
     def interrupt(number: int, frame: object) -> None:
         if overseer.board.serial and overseer.look():
             raise Interrupted
 
     before = signal.signal(_STOP_SIGNAL, interrupt) if can_interrupt else None
-    watcher = threading.Thread(target=watch, name="lease", daemon=True)
-    watcher.start()
+    helpers = [start_unowned(watch, "lease"), start_unowned(housekeep, "housekeeping")]
     try:
         yield
     finally:
         overseer.board.clear()
         done.set()
-        watcher.join()
+        for helper in helpers:
+            helper.join()
         if can_interrupt:
             signal.signal(_STOP_SIGNAL, before)

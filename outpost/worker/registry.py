@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from outpost.model.errors import InvalidInput
+from outpost.model.failure import ErrorHook
 from outpost.model.names import MAX_NAME, check_text
 from outpost.model.schedule import Schedule
 from outpost.workflows.workflow import Function, Workflow, check_function
@@ -70,6 +71,14 @@ def around_job(function: Callable[[Context], Any]) -> AroundJob:
     return AroundJob(
         contextmanager(function) if inspect.isgeneratorfunction(function) else function
     )
+
+
+class Code(NamedTuple):
+    """All that a process has from the users' modules."""
+
+    registry: Registry
+    on_error: ErrorHook | None
+    schedules: Sequence[Schedule]
 
 
 class Registry:

@@ -17,6 +17,7 @@ from typing import NoReturn
 
 import structlog
 
+from outpost.model import log_output
 from outpost.worker.descendants import (
     Reaper,
     adopt_orphans,
@@ -24,6 +25,7 @@ from outpost.worker.descendants import (
     die_with_parent,
     signal_each,
 )
+from outpost.workflows.attempts.exits import flush_output
 
 log = structlog.get_logger()
 
@@ -31,7 +33,7 @@ log = structlog.get_logger()
 def start(body: Callable[[], int], inherited: Iterable[socket.socket]) -> tuple[int, socket.socket]:
     """Run `body` in a guarded child. Returns the warden's pid, and the worker's end."""
     ours, theirs = socket.socketpair()
-    _flush()
+    flush_output()
     pid = os.fork()
     if pid == 0:
         try:
@@ -43,6 +45,14 @@ def start(body: Callable[[], int], inherited: Iterable[socket.socket]) -> tuple[
             os._exit(1)
     theirs.close()
     return pid, ours
+
+
+def readable(sockets: Iterable[socket.socket], seconds: float | None) -> set[int]:
+    """Waits until some of them can be read. `select.select` fails on a descriptor past 1,023."""
+    poller = select.poll()
+    for each in sockets:
+        poller.register(each, select.POLLIN)
+    return {descriptor for descriptor, _ in poller.poll(seconds and seconds * 1000)}
 
 
 def _guard(lifeline: socket.socket, body: Callable[[], int]) -> NoReturn:
@@ -63,7 +73,7 @@ def _guard(lifeline: socket.socket, body: Callable[[], int]) -> NoReturn:
     signal.signal(signal.SIGCHLD, _ignore)
     reaper = Reaper(child)
     while reaper.reap() and reaper.exit_code is None:
-        if lifeline in select.select([lifeline, signalled], [], [])[0]:
+        if lifeline.fileno() in readable([lifeline, signalled], None):
             break
         signalled.recv(4096)
 
@@ -92,15 +102,10 @@ def _be_child(body: Callable[[], int]) -> NoReturn:
     except BaseException:
         log.exception("child_failed")
     finally:
-        _flush()
+        flush_output()
+        log_output.flush()
         os._exit(code)
 
 
 def _ignore(number: int, frame: object) -> None:
     pass
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
-            stream.flush()

@@ -1,52 +1,140 @@
-"""Calling a user's function, which may be async."""
+"""Calling a user's function as one attempt, which ends only when what it started has ended."""
 
-import asyncio
 import inspect
 import os
-import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
+import structlog
+
+from outpost.model.outcome import Outcome
+from outpost.workflows.attempts import asyncio_tasks, django_connections, event_loop, threads
+from outpost.workflows.attempts.attempt import Attempt, context_origin
+from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit
+from outpost.workflows.attempts.steps import Steps
 from outpost.workflows.context import Context
 from outpost.workflows.delivery import Interrupted, LeaseLost
+from outpost.workflows.workflow import Function
 
-_loops: dict[int, asyncio.AbstractEventLoop] = {}
+SKIPPED = object()
+
+_LOOK_EVERY = 0.002
+_TIME_FOR_TASKS = 5.0  # to run their `finally` blocks
+_TIME_FOR_THREADS = 0.25  # they cannot be told to stop, but may be about to
+
+log = structlog.get_logger()
 
 
-def call(function: Callable[[Context], Any], ctx: Context) -> Any:
+def run_attempt(function: Function, ctx: Context, condition: Function | None = None) -> Any:
+    """Returns `SKIPPED` if the condition is false. It needs a `contextvars` context of its own."""
+    _install()
+    attempt, began = ctx._attempt, time.monotonic()
+    attempt.function = function
+    context_origin.set((attempt, ""))
+    try:
+        value = SKIPPED if condition and not _call(condition, ctx) else _call(function, ctx)
+        if attempt.steps:
+            _finish_steps(attempt.steps)
+        if stop := attempt.interruption or attempt.subtask_exit:
+            raise stop
+    except BaseException as error:
+        _stop_the_rest(ctx, began, error)
+        # With work left undone, any other exception may be a mere consequence of that.
+        cause = attempt.interruption or attempt.subtask_exit
+        if cause and cause is not error and not isinstance(error, KeyboardInterrupt):
+            raise cause from cause.__cause__
+        raise
+    if type(value) is Outcome and value.status == "failed":
+        _stop_the_rest(ctx, began, None)
+    attempt.closed = True
+    return value
+
+
+@cache
+def _install() -> None:
+    threads.install()
+    asyncio_tasks.install()
+
+
+def _call(function: Function, ctx: Context) -> Any:
+    pid = os.getpid()
     try:
         value = function(ctx)
-        return value if value is None or not inspect.isawaitable(value) else _await(value)
-    except BaseExceptionGroup as group:
-        # A TaskGroup wraps what its subtasks raise, and an interruption is no failure.
-        if group.split(Interrupted)[1] is not None:
+        if value is not None and inspect.isawaitable(value):
+            value = event_loop.wait_for(value, ctx)
+    except BaseException as error:
+        exit_if_forked(pid, error)
+        if not is_clean_exit(error):
             raise
-        raise (LeaseLost if group.subgroup(LeaseLost) else Interrupted) from None
+        return None
+    exit_if_forked(pid, None)
+    return value
 
 
-def _await(value: Awaitable[Any]) -> Any:
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            return await value, None
-        except BaseException as error:  # SystemExit would stop the loop itself
-            return None, error
+def _finish_steps(steps: Steps) -> None:
+    """Steps that wait in line for those in flight, as behind a semaphore, get their turn too."""
+    while steps.in_flight:
+        _wait_until(lambda: not steps.in_flight)
+        time.sleep(10 * _LOOK_EVERY)
 
-    future = asyncio.run_coroutine_threadsafe(outcome(), _loop())
+
+def _stop_the_rest(ctx: Context, began: float, error: BaseException | None) -> None:
+    attempt, steps = ctx._attempt, ctx._attempt.steps
+    attempt.over = True
+    threads.withdraw_pool_work(attempt)
+    # Where no parent process watches, a timeout or a Ctrl+C arrives as an exception.
+    forced = isinstance(error, KeyboardInterrupt | Interrupted) and not attempt.interruption
     try:
-        result, error = future.result()
+        if steps and not forced:
+            # First, since a step may need any of the other things that the attempt started.
+            _wait_until(partial(_have_ended, steps, attempt))
     finally:
-        future.cancel()  # if a signal cut the wait short
-    if error is not None:
-        raise error
-    return result
+        left = _cancel_and_await(ctx)
+        attempt.closed = True
+        django_connections.close_broken()
+        if not left and ctx._delivery.subprocesses.started_since(began):
+            left = "a subprocess"
+        if left:
+            log.warning("attempt_left_work", left=left)
+            ctx._delivery.watch.must_replace = True
 
 
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for the life of the process, so that all jobs and tasks can share an async client."""
-    if (pid := os.getpid()) not in _loops:
-        loop = asyncio.new_event_loop()
-        if _loops.setdefault(pid, loop) is loop:
-            threading.Thread(target=loop.run_forever, name="async handlers", daemon=True).start()
-        else:
-            loop.close()
-    return _loops[pid]
+def _have_ended(steps: Steps, attempt: Attempt) -> bool:
+    """With the lease gone, nothing that they do could be saved."""
+    return not steps.in_flight or isinstance(attempt.interruption, LeaseLost)
+
+
+def _cancel_and_await(ctx: Context) -> str:
+    """Returns what could not be stopped cleanly, if anything."""
+    attempt, steps = ctx._attempt, ctx._attempt.steps
+    if steps:
+        steps.cancel()
+
+    def tasks_ended() -> bool:
+        asyncio_tasks.cancel_outermost(attempt)
+        return not asyncio_tasks.still_running(attempt)
+
+    def threads_ended() -> bool:
+        threads.withdraw_pool_work(attempt)
+        return not (threads.still_running(attempt) or (steps and steps.in_flight))
+
+    if not _wait_until(tasks_ended, _TIME_FOR_TASKS):
+        return "an asyncio task that goes on when it is cancelled"
+    if not _wait_until(threads_ended, _TIME_FOR_THREADS):
+        return threads.still_running(attempt) or "a step"
+    return (
+        "a shared client or pool, which its cancelled tasks may have harmed"
+        if attempt.harmed_shared
+        else ""
+    )
+
+
+def _wait_until(condition: Callable[[], bool], limit: float = float("inf")) -> bool:
+    deadline = time.monotonic() + limit
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_LOOK_EVERY)
+    return True

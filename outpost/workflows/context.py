@@ -7,16 +7,17 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import structlog
 from structlog.typing import FilteringBoundLogger
 
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import from_ms
-from outpost.store.one_off import publish_many
+from outpost.store.one_off import publish_fenced
 from outpost.triggers import load_zone
-from outpost.workflows.delivery import Delivery, Interrupted
+from outpost.workflows.attempts.attempt import Attempt
+from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost
 
 if TYPE_CHECKING:
     from outpost.workflows.workflow import Task
@@ -27,6 +28,7 @@ class Context:
 
     def __init__(self, delivery: Delivery, attempt: int) -> None:
         self._delivery = delivery
+        self._attempt = Attempt()
         self.attempt = attempt
 
     @property
@@ -64,11 +66,12 @@ class Context:
     @property
     def cancelled(self) -> bool:
         """Whether the job was cancelled. Its process is killed a few seconds later."""
-        return self._delivery.watch.cancelled
+        self._attempt.reads_cancelled = True
+        return self._is_cancelled()
 
     @property
     def idempotency_key(self) -> str:
-        """The same in every retry and resume of this work, and different for any other."""
+        """The same in every retry and resume of this job, task or step, and unlike any other's."""
         return hashlib.blake2b(json.dumps(self._scope()).encode(), digest_size=16).hexdigest()
 
     def checkpoint(self) -> None:
@@ -76,12 +79,15 @@ class Context:
 
         In the second case the job is delivered again, so call it only where that is safe.
         """
-        if self._delivery.watch.stopping or self.cancelled:
-            raise Interrupted
+        if self._delivery.watch.stopping or self._is_cancelled():
+            self._interrupt(Interrupted())
 
     def publish(self, **job: Any) -> bool:
         """Publish a one-off job, with the arguments of `Queue.publish`."""
-        return publish_many(self._delivery.store, [job])[0]
+        is_new = publish_fenced(self._delivery.store, self._delivery.claim.lease, job)
+        if is_new is None:
+            self._interrupt(LeaseLost())
+        return is_new
 
     def result(self, task: Task | str) -> Any:
         """The result of a task that this one comes after."""
@@ -93,6 +99,13 @@ class Context:
         If it is async, or returns an awaitable, await the step.
         """
         raise InvalidInput("ctx.step needs a checkpoint: make this handler a task of a Workflow")
+
+    def _is_cancelled(self) -> bool:
+        return self._delivery.watch.cancelled
+
+    def _interrupt(self, stop: Interrupted) -> NoReturn:
+        self._attempt.interruption = stop
+        raise stop
 
     def _scope(self) -> tuple[str, ...]:
         return (self.job_id,)

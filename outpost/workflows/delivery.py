@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from outpost.store.leases import Claim
 from outpost.store.store import Store
+from outpost.workflows.attempts.subprocesses import Subprocesses
 
 
 class Interrupted(BaseException):
@@ -27,7 +28,10 @@ class Postponed(BaseException):
 
 
 class Watch(Protocol):
+    started: float
     stopping: bool
+    # An attempt has left something behind that only the end of the process will stop for sure.
+    must_replace: bool
 
     @property
     def cancelled(self) -> bool:
@@ -42,3 +46,4 @@ class Delivery(NamedTuple):
     watch: Watch
     store: Store  # for any thread
     held: Store  # quicker, but only for the thread that runs the job
+    subprocesses: Subprocesses

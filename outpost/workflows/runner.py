@@ -13,22 +13,26 @@ from structlog.contextvars import bind_contextvars
 
 from outpost.model import tracebacks
 from outpost.model.errors import InvalidInput, RunFailed, TaskTimeout
+from outpost.model.extent import exempt_from_depth
 from outpost.model.outcome import Outcome
-from outpost.model.values import MAX_RESULT, encode
+from outpost.model.values import encode_result
 from outpost.store.runs import SavedTask
-from outpost.workflows.calling import call
+from outpost.workflows.attempts import django_connections, threads
+from outpost.workflows.attempts.steps import Unsavable
+from outpost.workflows.calling import SKIPPED, run_attempt
 from outpost.workflows.checkpoint import Checkpoint
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
-from outpost.workflows.task_context import TaskContext, Unsavable
+from outpost.workflows.task_context import TaskContext
 from outpost.workflows.workflow import Task, Workflow
 
 # A job's note starts with this, and ends with the key, when a task's deadline killed its process.
 TIMED_OUT = "timed out: "
+_TIME_TO_STOP = 3.0
 
 log = structlog.get_logger()
 
 
-class _Attempt(NamedTuple):
+class _Ended(NamedTuple):
     """With neither a result nor an error, the task's condition was false."""
 
     task: Task
@@ -39,17 +43,19 @@ class _Attempt(NamedTuple):
 def run_workflow(workflow: Workflow, delivery: Delivery) -> Outcome:
     """Raises `RunFailed`, or `Postponed` or `Interrupted` if another delivery must continue."""
     saved = Checkpoint(workflow, delivery)
-    try:
-        if saved.finished and not saved.by_same_job:
-            return Outcome("skipped", reason="the run had already finished")
-        if not saved.finished:
-            _Runner(workflow, delivery, saved).run()
-    finally:
-        saved.closed = True
+    if not saved.finished:
+        runner = _Runner(workflow, delivery, saved)
+        try:
+            runner.run()
+        finally:
+            saved.closed = True
+            runner.abandon()
+    elif not saved.by_same_job:
+        return Outcome("skipped", reason="the run had already finished")
     last = (key for key, dependents in workflow.dependents.items() if not dependents)
     results = {key: saved.tasks[key].result for key in last if key in saved.tasks}
     kept = {key: json.loads(text) for key, text in results.items() if text != "null"}
-    return Outcome(result=kept or None)
+    return Outcome(result=exempt_from_depth(kept) or None)
 
 
 class _Runner:
@@ -64,7 +70,8 @@ class _Runner:
         self._running: dict[str, int] = {}
         self._deadlines: dict[str, float] = {}
         self._deadlines_lock = threading.Lock()
-        self._ended: queue.SimpleQueue[_Attempt] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Ended] = queue.SimpleQueue()
+        self._threads: dict[str, threading.Thread] = {}
         self._failed: list[str] = []
         self._cause: BaseException | None = None
         self._interrupted = False
@@ -96,7 +103,7 @@ class _Runner:
             if before is None or before.status == "waiting":
                 limit = task.timeout or 0
                 error = TaskTimeout(f'task "{task.key}" ran past its timeout of {limit:g} s')
-                self._record(_Attempt(task, error=error), self._saved.now() - round(limit * 1000))
+                self._record(_Ended(task, error=error), self._saved.now() - round(limit * 1000))
 
     def _offer(self, keys: list[str]) -> None:
         """Place tasks that nothing blocks any longer, and pass over those that are done."""
@@ -138,7 +145,7 @@ class _Runner:
         if self._ready and (watch.stopping or watch.cancelled):
             self._interrupted = True
         starting: list[Task] = []
-        if not (self._interrupted or self._given_up):
+        if not (self._interrupted or self._given_up or watch.must_replace):
             while self._ready and len(self._running) < self._workflow.concurrency:
                 key = heapq.heappop(self._ready)[1]
                 self._running[key] = now
@@ -146,48 +153,56 @@ class _Runner:
         return starting
 
     def _start_thread(self, task: Task) -> None:
+        def run() -> None:
+            ended = context.run(self._attempt, task)
+            django_connections.close_own()
+            self._inbox.put(ended)
+
         context = contextvars.copy_context()
-        threading.Thread(
-            target=lambda: self._ended.put(context.run(self._attempt, task)),
-            name=f"task {task.key}",
-            daemon=True,
-        ).start()
+        self._threads[task.key] = threads.start_unowned(run, f"task {task.key}")
+
+    def abandon(self) -> None:
+        """The delivery has been cut short, so give the tasks in other threads a moment to stop."""
+        deadline = time.monotonic() + _TIME_TO_STOP
+        for key in self._running.keys() & self._threads.keys():
+            self._threads[key].join(max(deadline - time.monotonic(), 0))
+            self._delivery.watch.must_replace |= self._threads[key].is_alive()
 
     def _await_one(self) -> None:
         wait = (self._waiting[0][0] - self._saved.now()) / 1000 if self._waiting else None
         try:
-            attempt = self._ended.get(timeout=wait and max(wait, 0.001))
+            attempt = self._inbox.get(timeout=wait and max(wait, 0.001))
         except queue.Empty:
             return
         self._settle(attempt)
 
-    def _attempt(self, task: Task) -> _Attempt:
+    def _attempt(self, task: Task) -> _Ended:
         bind_contextvars(task=task.key)
         ctx = TaskContext(self._delivery, self._number(task), self._workflow, self._saved, task.key)
         try:
             try:
                 if task.timeout:
                     self._limit(task.key, time.monotonic() + task.timeout)
-                if task.condition and not call(task.condition, ctx):
-                    return _Attempt(task)
-                value = call(task.function, ctx)
+                value = run_attempt(task.function, ctx, task.condition)
             finally:
                 if task.timeout:
                     self._limit(task.key, None)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and self._workflow.concurrency == 1:
                 raise
-            return _Attempt(task, error=error)
-        if ctx.unawaited:
-            cause = f'step "{ctx.unawaited[0]}" is async, and was never awaited'
-            return _Attempt(task, error=Unsavable(f"{cause}: write `await ctx.step(...)`"))
+            return _Ended(task, error=error)
+        if value is SKIPPED:
+            return _Ended(task)
+        if (steps := ctx._attempt.steps) and steps.unawaited:
+            cause = f'step "{steps.unawaited[0]}" is async, and was never awaited'
+            return _Ended(task, error=Unsavable(f"{cause}: write `await ctx.step(...)`"))
         try:
             what = f'the result of task "{task.key}"'
-            result = encode(value, what, MAX_RESULT)
+            result = encode_result(value, what)
             self._saved.reserve(result, what)
         except InvalidInput as error:
-            return _Attempt(task, error=Unsavable(error))
-        return _Attempt(task, result)
+            return _Ended(task, error=Unsavable(error))
+        return _Ended(task, result)
 
     def _number(self, task: Task) -> int:
         before = self._saved.tasks.get(task.key)
@@ -203,8 +218,9 @@ class _Runner:
                 first = min(self._deadlines.items(), key=lambda each: each[1], default=("", 0.0))
                 self._delivery.watch.limit_task(*first)
 
-    def _settle(self, attempt: _Attempt) -> None:
+    def _settle(self, attempt: _Ended) -> None:
         started = self._running.pop(attempt.task.key)
+        self._threads.pop(attempt.task.key, None)
         if isinstance(attempt.error, LeaseLost):
             raise attempt.error
         if isinstance(attempt.error, Interrupted):
@@ -213,7 +229,7 @@ class _Runner:
             self._record(attempt, started)
             self._offer([attempt.task.key])
 
-    def _record(self, attempt: _Attempt, started: int) -> None:
+    def _record(self, attempt: _Ended, started: int) -> None:
         task, result, error = attempt
         number, now = self._number(task), self._saved.now()
         if result is not None:
@@ -236,10 +252,12 @@ class _Runner:
         self._saved.note(task.key, state)
 
     def _close(self) -> None:
-        if not self._given_up and (self._interrupted or self._waiting):
+        if not self._given_up and (self._interrupted or self._ready or self._waiting):
             self._saved.save({})
             if self._interrupted:
                 raise Interrupted
+            if self._ready:
+                raise Postponed(0, "a failed task left something running")
             retry_at, key = self._waiting[0]
             raise Postponed(max(retry_at - self._saved.now(), 0), f'task "{key}" will be retried')
         self._saved.save({}, "failed" if self._failed else "finished")

@@ -1,15 +1,7 @@
 import pytest
 
 from tests.domains.site import Site
-from tests.support.postgres import SEARCH_PATH, running_postgres
-from tests.support.programs import require
 from tests.support.smtp import smtp  # noqa: F401
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with running_postgres(require("initdb", SEARCH_PATH)) as server:
-        yield server
 
 
 @pytest.fixture

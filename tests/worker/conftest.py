@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 
 HANDLERS = """
@@ -126,6 +128,27 @@ def heard(error, failure):
     mark(f"heard {failure.job_id} {type(error).__name__}")
     raise RuntimeError("a broken hook must not matter")
 """
+
+
+PRELUDE = """
+import asyncio, os, signal, subprocess, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
+from evidence import mark, wait_for
+from outpost import Outcome, Retry, Workflow, handler
+"""
+
+
+@pytest.fixture
+def serve(project):
+    """Write these handlers, after the usual imports, and start a worker for them."""
+
+    def start(code, *flags, **environment):
+        project.write("jobs.py", PRELUDE + textwrap.dedent(code))
+        worker = project.start("worker", "jobs", *flags, **environment)
+        worker.await_event("worker_started")
+        return worker
+
+    return start
 
 
 @pytest.fixture

@@ -207,8 +207,8 @@ def test_a_second_job_waits_its_turn_without_holding_a_worker(queue, store):
 
 @pytest.mark.parametrize(
     ("result", "cause"),
-    [({1}, 'the result of task "a" is not JSON'), ("x" * 2**20, "the limit is 1 MiB")],
-    ids=["set", "large"],
+    [(object(), 'the result of task "a" is not JSON'), ("x" * 2**20, "the limit is 1 MiB")],
+    ids=["object", "large"],
 )
 def test_a_result_that_cannot_be_saved_fails_the_task_without_a_retry(run, result, cause):
     workflow, calls = Workflow("w"), []

@@ -1,0 +1,107 @@
+"""The life of a process that runs jobs: import the users' modules, stand by, serve, and exit."""
+
+import atexit
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from pydantic import SecretStr
+
+from outpost.model import log_output
+from outpost.model.errors import OutpostError
+from outpost.model.settings import Settings
+from outpost.store.store import Store
+from outpost.triggers import TriggerError
+from outpost.worker.board import Board
+from outpost.worker.channel import Channel
+from outpost.worker.child import Assignment, Child, Woken
+from outpost.worker.registry import Code
+from outpost.workflows.attempts.exits import flush_output
+
+_LOG_PATIENCE = 0.1
+_TIME_FOR_THREADS = 5.0
+
+
+def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Channel) -> int:
+    board.pid, began = os.getpid(), time.monotonic()
+    log_output.wait_at_most(_LOG_PATIENCE)
+    if not settings.preload:
+        atexit._clear()  # the worker's own
+    try:
+        code = load()
+    except (OutpostError, TriggerError) as error:
+        channel.send("unloadable", str(error))
+        return 1
+    load_seconds = time.monotonic() - began
+    _take_signals(board)
+    queues = {each.name: isinstance(each.handler, str) and each.queue for each in code.schedules}
+    channel.send("loaded", sorted(code.registry.handlers), queues)
+
+    wait_for_threads = True
+    while not (messages := channel.receive()) and not channel.closed:
+        pass
+    for _, url, worker, queue_names, burst in messages:
+        given = {"redis_url": SecretStr(url), "queues": queue_names}
+        store = Store(settings.model_copy(update=given))
+        assignment = Assignment(store, code.registry, worker, code.on_error, burst, load_seconds)
+        wait_for_threads = Child(assignment, board, channel).serve()
+    # What was imported before the fork is the worker's too, and its `atexit` is not ours to run.
+    if not settings.preload:
+        _exit(wait_for_threads)
+    return 0
+
+
+def _exit(wait_for_threads: bool) -> NoReturn:
+    """As any program does: wait for threads, run `atexit` functions, and close what is open."""
+
+    def without_threads(*_: object) -> NoReturn:
+        atexit._run_exitfuncs()
+        flush_output()
+        log_output.flush()
+        os._exit(0)
+
+    if not wait_for_threads:
+        without_threads()
+    signal.signal(signal.SIGALRM, without_threads)
+    signal.setitimer(signal.ITIMER_REAL, _TIME_FOR_THREADS)
+    atexit.register(log_output.flush)
+    atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)  # the last registered runs first
+    # Not SystemExit, which would unwind through the worker's own clean-up, copied by the fork.
+    # The stack keeps the modules' variables alive, and Python clears only those of live modules.
+    modules = [*sys.modules.values()]
+    ctypes.pythonapi.Py_Exit(0)
+    raise AssertionError(f"Py_Exit returned with {len(modules)} modules")
+
+
+def _take_signals(board: Board) -> None:
+    """Some process managers signal every process of the service, and not only the first.
+
+    A process that a handler forks, as multiprocessing does, must still die of these signals.
+    """
+    numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+    def stop(number: int, frame: object) -> None:
+        board.stopping = True
+        if board.idle:
+            board.idle = False
+            raise Woken
+
+    def restore() -> None:
+        for number in numbers:
+            if signal.getsignal(number) is stop:
+                signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    for number in numbers:
+        signal.signal(number, stop)
+    # Blocked meanwhile, since Python drops a signal that reaches a process while it is forking.
+    block, unblock = (
+        partial(signal.pthread_sigmask, how, numbers)
+        for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK)
+    )
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)

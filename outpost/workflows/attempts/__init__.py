@@ -1,0 +1,1 @@
+"""An attempt owns what it starts: steps, asyncio tasks, threads and subprocesses."""

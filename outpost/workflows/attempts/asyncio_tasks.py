@@ -1,0 +1,201 @@
+"""Knowing which asyncio tasks an attempt has started, and cancelling them."""
+
+import asyncio
+import dis
+import inspect
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial, wraps
+from types import CodeType, FrameType
+from typing import Any
+
+from outpost.workflows.attempts.attempt import Attempt, Origin, context_origin, current_origin
+from outpost.workflows.attempts.exits import exit_if_forked
+
+Task = asyncio.Task[Any]
+
+
+@dataclass(slots=True)
+class TaskRecord:
+    parent: Task | None
+    by_library: bool = False  # a library started it, to run code of its own
+    private: bool = True  # it is surely no part of something that later jobs share
+    cancelled: bool = False
+
+
+def install() -> None:
+    """Track tasks on the loops that handlers make for themselves too, as `asyncio.run` does."""
+    new_event_loop = asyncio.events.new_event_loop
+
+    @wraps(new_event_loop)
+    def wrapper() -> asyncio.AbstractEventLoop:
+        loop = new_event_loop()
+        if current_origin() and loop.get_task_factory() is None:
+            track_tasks(loop, shared=False)
+        return loop
+
+    asyncio.new_event_loop = asyncio.events.new_event_loop = wrapper
+
+
+def track_tasks(loop: asyncio.AbstractEventLoop, *, shared: bool) -> None:
+    """On a `shared` loop, `sys.exit` in a task fails that task's attempt and spares the loop."""
+    loop.set_task_factory(partial(_create_task, shared))
+
+
+def adopt(attempt: Attempt, task: Task, record: TaskRecord) -> None:
+    attempt.tasks[task] = record
+    task.add_done_callback(attempt.tasks.pop)
+
+
+def in_background_task(attempt: Attempt) -> bool:
+    return _is_background(attempt, _current_task())
+
+
+def still_running(attempt: Attempt) -> list[Task]:
+    return [
+        task
+        for task in [*attempt.tasks]
+        if not task.done() and task.get_loop().is_running() and not _is_background(attempt, task)
+    ]
+
+
+def cancel_outermost(attempt: Attempt) -> None:
+    """Call this, from any thread, until none is `still_running`."""
+    for loop in {task.get_loop() for task in still_running(attempt)}:
+        if loop is asyncio._get_running_loop():
+            _cancel_on_this_loop(attempt)
+        else:
+            with suppress(RuntimeError):  # it has just been closed
+                loop.call_soon_threadsafe(_cancel_on_this_loop, attempt)
+
+
+def _cancel_on_this_loop(attempt: Attempt) -> None:
+    """A task whose parent is alive is left to that parent for now.
+
+    A second cancellation would interrupt its clean-up, such as giving a connection back to a pool.
+    """
+    loop = asyncio.get_running_loop()
+    running = {t: attempt.tasks[t] for t in still_running(attempt) if t.get_loop() is loop}
+    chosen = {t: r for t, r in running.items() if not r.cancelled and r.parent not in running}
+    for task, record in running.items() if chosen else ():
+        if task in chosen and not (record.private or _waiters(task)):
+            attempt.harmed_shared = True
+        # Pools, httpx's among them, can lose a connection for good if its user is cancelled just
+        # as it changes hands. A task that is waiting, and is cancelled in the order below, is safe.
+        is_waiting = task._fut_waiter and not task._fut_waiter.done()  # type: ignore[attr-defined]
+        is_safe = is_waiting and (task in chosen or record.by_library)
+        if not (is_safe or record.cancelled) and _is_in_library(attempt, task):
+            attempt.harmed_shared = True
+    # The latest first, so that those in line for a connection leave before one comes free.
+    for task, record in reversed(chosen.items()):
+        record.cancelled = True
+        task.cancel()
+
+
+def _is_in_library(attempt: Attempt, task: Task) -> bool:
+    """Whether the task has stopped inside a call to another package than asyncio."""
+    code: Any = task.get_coro()
+    while frame := getattr(code, "cr_frame", None):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("asyncio", "outpost") and not attempt.is_users(frame.f_globals):
+            return True
+        code = code.cr_await
+    return False
+
+
+def _is_background(attempt: Attempt, task: Task | None) -> bool:
+    """Whether it is a library's own upkeep, such as a pool's, or works for such a task."""
+    while task and (record := attempt.tasks.get(task)):
+        if record.by_library and not _waiters(task):
+            return True
+        task = record.parent
+    return False
+
+
+def _waiters(task: Task) -> list[Callable[..., object]]:
+    """The callbacks through which `await`, `gather`, `wait` and the like wait for the task."""
+    callbacks = (getattr(each, "func", each) for each, _ in task._callbacks or ())
+    return [
+        each
+        for each in callbacks
+        if isinstance(getattr(each, "__self__", None), asyncio.Task)
+        or str(getattr(each, "__module__", "")).startswith("asyncio.")
+    ]
+
+
+def _current_task() -> Task | None:
+    loop = asyncio._get_running_loop()
+    return asyncio.current_task(loop) if loop else None
+
+
+def _create_task(
+    shared: bool, loop: asyncio.AbstractEventLoop, code: Coroutine[Any, Any, Any], **options: Any
+) -> Task:
+    origin = current_origin()
+    if origin is None or not asyncio.iscoroutine(code):
+        return asyncio.Task(code, loop=loop, **options)
+    guarded: Any = _guarded(origin, code, shared)
+    guarded.__qualname__ = getattr(code, "__qualname__", "task")  # for asyncio's messages
+    task = asyncio.Task(guarded, loop=loop, **options)
+    adopt(origin[0], task, _describe(origin[0], code))
+    # Or a task that is cancelled before it begins would be reported as never awaited.
+    task.add_done_callback(lambda _: code.close())
+    return task
+
+
+def _describe(attempt: Attempt, code: Coroutine[Any, Any, Any]) -> TaskRecord:
+    starter: FrameType = sys._getframe(2)
+    while starter.f_back and starter.f_globals.get("__name__", "").startswith("asyncio."):
+        starter = starter.f_back
+    frame: FrameType | None = getattr(code, "cr_frame", None)
+    runs_users_code = bool(frame and attempt.is_users(frame.f_globals))
+    by_library = not (runs_users_code or attempt.is_users(starter.f_globals))
+    # An application's own pool keeps its task in an object, or in a global variable.
+    is_method = bool(runs_users_code and frame and frame.f_code.co_varnames[:1] == ("self",))
+    in_handler = starter.f_code is getattr(attempt.function, "__code__", None)
+    private = in_handler and not is_method and not _sets_globals(starter.f_code)
+    return TaskRecord(_current_task(), by_library, private)
+
+
+@cache
+def _sets_globals(code: CodeType) -> bool:
+    return any(each.opname == "STORE_GLOBAL" for each in dis.get_instructions(code))
+
+
+async def _guarded(origin: Origin, code: Coroutine[Any, Any, Any], shared: bool) -> Any:
+    (attempt, step), pid = origin, os.getpid()
+    try:
+        try:
+            value = await code
+        except (SystemExit, KeyboardInterrupt) as stop:
+            exit_if_forked(pid, stop)
+            if not shared:
+                raise
+            attempt.subtask_exit = RuntimeError(f"an asyncio task of this job raised {stop!r}")
+            raise attempt.subtask_exit from stop
+    except (asyncio.CancelledError, GeneratorExit):
+        raise
+    except BaseException as error:
+        exit_if_forked(pid, error)
+        if attempt.steps and _reaches_parent(origin):
+            await attempt.steps.finish_those_beside(step, partial(_reaches_parent, origin))
+        raise
+    exit_if_forked(pid, None)
+    return value
+
+
+def _reaches_parent(origin: Origin) -> bool:
+    """Whether this task's exception may end the code that runs other tasks beside it."""
+    task = _current_task()
+    if task is None or _is_background(origin[0], task):
+        return False
+    if any(context.get(context_origin, origin) != origin for _, context in task._callbacks or ()):
+        return False  # a step is waiting for it
+    for waiter in filter(inspect.isfunction, _waiters(task)):
+        alone = waiter.__name__ == "_release_waiter"  # `wait_for`, which runs a single task
+        if alone or inspect.getclosurevars(waiter).nonlocals.get("return_exceptions"):
+            return False
+    return True

@@ -1,0 +1,67 @@
+"""One try of a handler or a task, and the record of what it has started."""
+
+from __future__ import annotations
+
+import sysconfig
+import threading
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from asyncio import Task
+    from concurrent.futures import Future
+
+    from outpost.workflows.attempts.asyncio_tasks import TaskRecord
+    from outpost.workflows.attempts.steps import Steps
+    from outpost.workflows.delivery import Interrupted
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + "/"
+_OUTPOST = __name__.partition(".")[0]
+
+
+class Attempt:
+    """Every job makes one, so what is rarely set has its default on the class."""
+
+    function: Callable[..., Any]
+    over = False  # it has failed or was cancelled, so no new step may begin
+    closed = False  # what starts from here on is not this attempt's
+    reads_cancelled = False  # its code looks at `ctx.cancelled`, and so will stop by itself
+    harmed_shared = False  # a task was cancelled that later jobs may depend on
+    # These two are remembered, since `gather(return_exceptions=True)` or a thread can swallow them.
+    interruption: Interrupted | None = None
+    subtask_exit: Exception | None = None
+    steps: Steps | None = None
+
+    def __init__(self) -> None:
+        self.tasks: dict[Task[Any], TaskRecord] = {}
+        self.threads: dict[threading.Thread, bool] = {}  # whether the user's own code started it
+        self.pool_work: set[Future[Any]] = set()
+
+    def is_users(self, module: Mapping[str, Any]) -> bool:
+        """Whether code with these globals is the application's, and not a library's."""
+        package = str(module.get("__name__")).partition(".")[0]
+        if package == str(getattr(self.function, "__module__", "")).partition(".")[0]:
+            return package != _OUTPOST
+        path = str(module.get("__file__"))
+        installed = "/site-packages/" in path or "/dist-packages/" in path
+        return not (installed or package == _OUTPOST or path.startswith(_STANDARD_LIBRARY))
+
+
+# The attempt that some code runs for, and the key of the step that it is in, or "".
+Origin = tuple[Attempt, str]
+
+context_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
+# A new thread gets no context variables. None stands for a pool's thread between two work items.
+thread_origins: WeakKeyDictionary[threading.Thread, Origin | None] = WeakKeyDictionary()
+
+
+def latest_origin() -> Origin | None:
+    return context_origin.get() or thread_origins.get(threading.current_thread())
+
+
+def current_origin() -> Origin | None:
+    """None outside an attempt, and in code that has outlived the attempt that started it."""
+    origin = latest_origin()
+    return origin if origin and not origin[0].closed else None

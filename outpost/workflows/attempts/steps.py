@@ -1,0 +1,265 @@
+"""The steps of one attempt. One that has begun is finished and saved, whatever fails beside it."""
+
+import asyncio
+import inspect
+import json
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import structlog
+
+from outpost.model.errors import InvalidInput
+from outpost.model.values import encode_result
+from outpost.workflows.attempts.attempt import context_origin, latest_origin
+from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit
+from outpost.workflows.checkpoint import Checkpoint
+from outpost.workflows.delivery import Interrupted
+
+if TYPE_CHECKING:
+    from outpost.workflows.context import Context
+
+# A saved step starts with one of these, so that a replay can be awaited as the first call was.
+_PLAIN, _AWAITED = "=", "~"
+_LOOK_EVERY = 0.005
+# For an exception to travel up through the tasks that await each other.
+_UNWINDING = 0.02
+# What a step gets before a cancellation that the task's own code asked for reaches it.
+_TIME_TO_FINISH = 1.0
+
+_StepTask = asyncio.Task[tuple[Any, BaseException | None]]
+
+log = structlog.get_logger()
+
+
+class Unsavable(InvalidInput):
+    """Work was done, but its result cannot be kept. A retry would only repeat the work."""
+
+
+class AttemptOver(asyncio.CancelledError):
+    """Ends code that asks for a new step after the task that started it has failed."""
+
+
+@dataclass(slots=True)
+class _Flight:
+    """A step in flight. `parent` is the key of the step that it is inside, or ""."""
+
+    parent: str
+    thread: int
+    task: _StepTask | None = None
+
+
+class _StepEnded(asyncio.Future[None]):
+    """What a step's caller awaits. It notes whether it was cancelled because of an exception."""
+
+    by_failure = False
+
+    def cancel(self, msg: Any = None) -> bool:
+        self.by_failure = not isinstance(
+            sys.exception(), asyncio.CancelledError | TimeoutError | None
+        )
+        return super().cancel(msg)
+
+    def tell(self, _: object) -> None:
+        if not self.done():
+            self.set_result(None)
+
+
+class Steps:
+    def __init__(self, ctx: "Context", saved: Checkpoint, task: str) -> None:
+        self._ctx = ctx
+        self._attempt = ctx._attempt
+        self._saved = saved
+        self._task = task
+        self._flights: dict[str, _Flight] = {}
+        self._lock = threading.Lock()
+        self._failures: Counter[str] = Counter()  # held back by `finish_those_beside`, by parent
+        self._resume_at = 0.0
+        self._failure_passed = False  # one could not be held back any longer
+        self.unawaited: list[str] = []
+
+    @property
+    def in_flight(self) -> bool:
+        # One on a loop that its owner has stopped will never end.
+        flights = [*self._flights.values()]
+        return any(not each.task or each.task.get_loop().is_running() for each in flights)
+
+    @property
+    def current(self) -> str:
+        """The key of the step that the calling code is in, or ""."""
+        origin = latest_origin()
+        return origin[1] if origin and origin[0] is self._attempt else ""
+
+    def call(self, key: str, function: Callable[[], Any]) -> Any:
+        parent, on_loop = self.current, asyncio._get_running_loop() is not None
+        while (text := self._saved.step(self._task, key)) is None:
+            if (flight := self._flights.get(key)) and flight.task and key != parent:
+                self.unawaited.append(key)
+                return self._await_step(key, parent, function)
+            if (on_loop or not self._is_paused(parent)) and self._begin(key, parent):
+                return self._call_now(key, parent, function)
+            time.sleep(_LOOK_EVERY)
+        value = json.loads(text[1:])
+        return _ready(value) if text[0] == _AWAITED else value
+
+    async def finish_those_beside(self, parent: str, needed: Callable[[], bool]) -> None:
+        """Hold back a subtask's exception until the steps beside it have ended, and begin no more.
+
+        On its way up, the exception would cancel those steps or close the client that they use.
+        The wait has a limit, since one of them may be waiting for that very subtask.
+        """
+        deadline = time.monotonic() + self._ctx._delivery.store.settings.grace
+        self._failures[parent] += 1
+        try:
+            with suppress(asyncio.CancelledError):  # the exception says more
+                while any(each.parent == parent for each in [*self._flights.values()]) and needed():
+                    if time.monotonic() > deadline:
+                        self._failure_passed = True
+                        break
+                    await asyncio.sleep(_LOOK_EVERY)
+        finally:
+            self._resume_at = time.monotonic() + _UNWINDING
+            self._failures[parent] -= 1
+
+    def cancel(self) -> None:
+        for flight in [*self._flights.values()]:
+            if flight.task:
+                with suppress(RuntimeError):  # its loop is closed
+                    flight.task.get_loop().call_soon_threadsafe(flight.task.cancel)
+
+    def _is_paused(self, parent: str) -> bool:
+        return self._failures[parent] > 0 or time.monotonic() < self._resume_at
+
+    def _begin(self, key: str, parent: str) -> bool:
+        """False if another call of the same step is in flight, or has just been saved."""
+        # A step that has begun must be able to end, so those inside it are never refused.
+        if parent not in self._flights:
+            if self._saved.closed and not self._attempt.over:
+                log.warning(
+                    "step_refused",
+                    step=key,
+                    reason="its task had returned, and the run went on without it",
+                )
+            if self._attempt.over:
+                raise AttemptOver
+            self._ctx.checkpoint()
+        mine = _Flight(parent, threading.get_ident())
+        with self._lock:
+            other = self._flights.get(key)
+            if other is None and self._saved.step(self._task, key) is None:
+                self._flights[key] = mine
+                return True
+        if other and (key == parent or (other.thread == mine.thread and not other.task)):
+            raise InvalidInput(f'step "{key}" is called from inside itself: give each its own key')
+        return False
+
+    def _call_now(self, key: str, parent: str, function: Callable[[], Any]) -> Any:
+        task = None
+        try:
+            value: Any = None
+            with self._inside(key):
+                value = function()
+            if not inspect.isawaitable(value):
+                return self._keep(key, _PLAIN, value)
+            if asyncio.isfuture(value):  # it is running already, awaited or not
+                task = self._start(key, lambda: value)
+        finally:
+            if not task:
+                del self._flights[key]
+        self.unawaited.append(key)
+        return self._await_step(key, parent, lambda: value, task, value)
+
+    async def _await_step(
+        self,
+        key: str,
+        parent: str,
+        function: Callable[[], Any],
+        task: _StepTask | None = None,
+        made: object = None,
+    ) -> Any:
+        """`made` is the awaitable that `function` gives, if that exists already."""
+        self.unawaited.remove(key)
+        try:
+            while not task:
+                if (text := self._saved.step(self._task, key)) is not None:
+                    return json.loads(text[1:])
+                if not self._is_paused(parent) and self._begin(key, parent):
+                    task = self._start(key, function)
+                else:
+                    await asyncio.sleep(_LOOK_EVERY)
+        finally:
+            if not task and inspect.iscoroutine(made):
+                made.close()
+        await self._outlast(task)
+        value, error = task.result()
+        if error:
+            raise error
+        return value
+
+    async def _outlast(self, task: _StepTask) -> None:
+        """Wait for the step to end, even when cancelled. Then pass the cancellation on."""
+        ended = _StepEnded()
+        task.add_done_callback(ended.tell)
+        try:
+            await ended
+        except asyncio.CancelledError:
+            # What is left is a timeout or a `cancel()` that the task's code has put on this step.
+            failed = ended.by_failure or self._failure_passed or self._attempt.subtask_exit
+            if not (failed or self._ctx._is_cancelled()):
+                task.get_loop().call_later(_TIME_TO_FINISH, task.cancel)
+            while not task.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+            raise
+
+    def _start(self, key: str, function: Callable[[], Any]) -> _StepTask:
+        """In a task of its own, which a cancellation of the caller does not reach."""
+
+        async def run() -> tuple[Any, BaseException | None]:
+            try:
+                value = None
+                with self._inside(key):
+                    made = function()
+                    value = await made if inspect.isawaitable(made) else made
+                return self._keep(key, _AWAITED, value), None
+            except BaseException as error:  # SystemExit would stop the loop itself
+                return None, error
+
+        task = self._flights[key].task = asyncio.Task(run())
+        task.add_done_callback(lambda _: self._flights.pop(key))
+        return task
+
+    @contextmanager
+    def _inside(self, key: str) -> Iterator[None]:
+        pid, before = os.getpid(), context_origin.set((self._attempt, key))
+        try:
+            yield
+        except BaseException as error:
+            exit_if_forked(pid, error)
+            if not is_clean_exit(error):
+                raise
+        finally:
+            context_origin.reset(before)
+        exit_if_forked(pid, None)
+
+    def _keep(self, key: str, kind: str, value: object) -> Any:
+        try:
+            text = encode_result(value, f'the result of step "{key}"')
+            self._saved.save_step(self._task, key, kind + text)
+        except InvalidInput as error:
+            raise Unsavable(error) from None
+        except Interrupted as stop:
+            self._attempt.interruption = stop
+            raise
+        # Through JSON the first time too, so that a resume sees the same value.
+        return json.loads(text)
+
+
+async def _ready(value: object) -> object:
+    return value

@@ -1,0 +1,90 @@
+"""Django's connections to a real PostgreSQL, from every thread that a job can use."""
+
+import psycopg
+import pytest
+
+from outpost import Retry
+from tests.support.waiting import ended, eventually
+
+JOBS = """
+import asyncio, os, django, outpost
+from django.conf import settings
+
+url = __import__("urllib.parse").parse.urlsplit(os.environ["URL"])
+database = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port}
+database |= {"ENGINE": "django.db.backends.postgresql", "CONN_MAX_AGE": int(os.environ["AGE"])}
+settings.configure(
+    DATABASES={"default": database | {"CONN_HEALTH_CHECKS": True}},
+    INSTALLED_APPS=["django.contrib.contenttypes"],
+)
+django.setup()
+
+from django.contrib.contenttypes.models import ContentType
+from django.core.management import call_command
+from django.db import close_old_connections, connection
+
+call_command("migrate", verbosity=0)
+
+def fresh_connections(ctx):
+    close_old_connections()
+    try:
+        yield
+    finally:
+        close_old_connections()
+
+recipe = os.environ["RECIPE"] and outpost.around_job(fresh_connections)
+plain = outpost.handler("plain")(lambda ctx: ContentType.objects.count())
+
+@outpost.handler
+async def awaited(ctx):
+    return await ContentType.objects.acount() + await asyncio.to_thread(plain, ctx)
+
+wide = outpost.Workflow("wide", concurrency=2)
+for number in range(6):
+    wide.task(key=f"plain-{number}")(plain.function)
+    wide.task(key=f"awaited-{number}")(awaited.function)
+
+def lose_connection(ctx):
+    if ctx.attempt == 1:
+        connection.cursor().execute("SELECT pg_terminate_backend(pg_backend_pid())")
+    return ContentType.objects.count()
+
+retried = outpost.Workflow("retried")
+retried.task(key="task", retry=outpost.Retry(2))(lose_connection)
+"""
+OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+
+
+@pytest.fixture
+def start(project, postgres):
+    url = postgres.create_database()
+    project.write("jobs.py", JOBS)
+    with psycopg.connect(url, autocommit=True) as database:
+
+        def start(age, recipe=""):
+            project.start("worker", "jobs", URL=url, AGE=str(age), RECIPE=recipe)
+            return database
+
+        yield start
+
+
+@pytest.mark.parametrize(("age", "recipe"), [(0, "own hook"), (0, ""), (600, "")])
+def test_jobs_reconnect_after_the_database_dropped_them_and_pile_nothing_up(
+    queue, start, age, recipe
+):
+    database = start(age, recipe)
+    for number in range(3):
+        for name in ("plain", "awaited", "wide"):
+            queue.publish(id=f"{name}-{number}", handler=name)
+            assert ended(queue, f"{name}-{number}").error is None
+        (left,) = database.execute(f"SELECT count(*) {OTHERS}").fetchone()
+        assert left <= 5
+        if not age:
+            eventually(lambda: database.execute(f"SELECT count(*) {OTHERS}").fetchone() == (0,), 5)
+        database.execute(f"SELECT pg_terminate_backend(pid, 5000) {OTHERS}")
+
+
+def test_a_tasks_retry_gets_a_new_connection(queue, start):
+    start(0)
+    queue.publish(id="j", handler="retried", retry=Retry(1))
+    assert ended(queue, "j").error is None

@@ -1,0 +1,265 @@
+"""A step's effect happens once, under a key of its own, whatever goes on beside it."""
+
+import asyncio
+import hashlib
+import json
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from outpost import Retry, Workflow
+from outpost.store import runs
+from tests.support.engine import work
+from tests.support.provider import running_provider
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def run(queue, store):
+    def go(function, **options):
+        workflow = Workflow("w")
+        workflow.task(key="t", **options)(function)
+        queue.publish(id="j", handler="w")
+        eventually(lambda: work(store, workflow) is not None and queue.job("j").ended)
+        return queue.job("j")
+
+    return go
+
+
+def key_of(*scope):
+    return hashlib.blake2b(json.dumps(scope).encode(), digest_size=16).hexdigest()
+
+
+def test_each_step_has_its_own_key_and_the_task_keeps_the_one_it_had(run):
+    keys = []
+
+    def task(ctx):
+        for name in "abcde":
+            ctx.step(name, lambda: keys.append(ctx.idempotency_key))
+        return ctx.idempotency_key
+
+    assert run(task).result == {"t": key_of("w", "j", "t")}
+    assert len({*keys, key_of("w", "j", "t")}) == 6
+
+
+def test_a_steps_key_follows_it_into_tasks_threads_and_retries(run):
+    seen, pool = {}, ThreadPoolExecutor(1)
+
+    async def task(ctx):
+        async def step(name):
+            def note():
+                seen.setdefault(name, []).append(ctx.idempotency_key)
+
+            async def in_a_task():
+                await asyncio.sleep(0.01)
+                note()
+
+            note()
+            await asyncio.create_task(in_a_task())
+            await asyncio.to_thread(note)
+            await asyncio.get_running_loop().run_in_executor(pool, note)
+            (thread := threading.Thread(target=note)).start()
+            thread.join()
+            assert ctx.attempt == 2
+
+        await asyncio.gather(*(ctx.step(name, lambda name=name: step(name)) for name in "abc"))
+
+    assert run(task, retry=Retry(2)).status == "success"
+    assert [(len(keys), len({*keys})) for keys in seen.values()] == [(10, 1)] * 3
+    assert len({keys[0] for keys in seen.values()}) == 3
+
+
+def test_in_a_run_that_the_first_release_began_steps_keep_the_tasks_key(queue, store, redis):
+    workflow, keys = Workflow("w"), []
+    workflow.task(key="t")(lambda ctx: ctx.step("a", lambda: keys.append(ctx.idempotency_key)))
+    digest = hashlib.blake2b(b"null", digest_size=10).hexdigest()
+    stored = {"workflow": "w", "version": "1", "digest": digest, "input": "null", "created": 1}
+    stored |= {"graph": workflow.graph, "status": "failed", "job": "earlier", "updated": 1}
+    redis.hset("outpost:run:j", mapping=stored)
+    queue.publish(id="j", handler="w")
+    work(store, workflow)
+    assert keys == [key_of("w", "j", "t")]
+
+
+async def with_gather(calls):
+    await asyncio.gather(*calls)
+
+
+async def with_a_task_group(calls):
+    async with asyncio.TaskGroup() as group:
+        for call in calls:
+            group.create_task(call)
+
+
+async def with_as_completed(calls):
+    for call in asyncio.as_completed(calls):
+        await call
+
+
+async def with_wait(calls):
+    tasks = [*map(asyncio.create_task, calls)]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+    for task in pending:
+        task.cancel()
+    for task in done:
+        task.result()
+
+
+async def with_timeouts(calls):
+    await asyncio.gather(*(asyncio.wait_for(call, 20) for call in calls))
+
+
+@pytest.mark.parametrize("own_loop", [False, True], ids=["async", "asyncio.run"])
+@pytest.mark.parametrize("where", ["in its step", "outside its step"])
+@pytest.mark.parametrize(
+    "together", [with_gather, with_a_task_group, with_as_completed, with_wait, with_timeouts]
+)
+def test_steps_in_flight_are_saved_before_a_failure_closes_their_client(
+    run, together, where, own_loop
+):
+    async def bill(ctx):
+        limit = asyncio.Semaphore(6)
+
+        async def fail_once(number, place):
+            if (number, place, ctx.attempt) == (3, where, 1):
+                await asyncio.sleep(0.05)
+                raise ConnectionError
+
+        async def pay(number):
+            await fail_once(number, "in its step")
+            await client.post(f"{provider.url}/{number}")
+
+        async def invoice(number):
+            async with limit:
+                await fail_once(number, "outside its step")
+                await ctx.step(f"pay-{number}", lambda: pay(number))
+
+        async with httpx.AsyncClient(verify=False, trust_env=False) as client:
+            await together([invoice(number) for number in range(10)])
+
+    with running_provider() as provider:
+        task = (lambda ctx: asyncio.run(bill(ctx))) if own_loop else bill
+        assert run(task, retry=Retry(3, on=ConnectionError)).status == "success"
+    assert sorted(map(int, provider.charges)) == [*range(10)]
+
+
+def test_steps_in_a_shared_pool_finish_and_those_in_line_do_not_begin(run, store):
+    pool, paid = ThreadPoolExecutor(3), []
+
+    def pay(number):
+        time.sleep(0.05 if number == 0 else 0.5)
+        assert number
+        paid.append(number)
+
+    def task(ctx):
+        steps = [pool.submit(ctx.step, str(n), lambda n=n: pay(n)) for n in range(30)]
+        steps[0].result()
+
+    assert run(task).status == "failed"
+    saved = [name[-1] for name, _ in runs.read_fields(store, "j") if name.startswith("step:")]
+    pool.shutdown()
+    assert sorted(map(int, saved)) == sorted(paid) in ([1, 2], [1, 2, 3])
+
+
+def test_a_failure_in_the_body_of_a_task_group_cuts_no_step_short(run):
+    paid = []
+
+    async def pay():
+        paid.append(1)
+        await asyncio.sleep(1.3)
+
+    async def task(ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ctx.step("pay", pay))
+            await asyncio.sleep(0.01)
+            assert ctx.attempt == 2
+
+    assert (run(task, retry=Retry(2)).status, paid) == ("success", [1])
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(0.2, 1), (300, 2)], ids=["slow", "hung"])
+def test_a_timeout_around_a_step_lets_it_finish_or_else_cancels_it(run, seconds, calls):
+    begun = []
+
+    async def task(ctx):
+        async def pay():
+            begun.append(1)
+            await asyncio.sleep(seconds if ctx.attempt == 1 else 0)
+
+        await asyncio.wait_for(ctx.step("pay", pay), 0.05 if ctx.attempt == 1 else 30)
+
+    assert (run(task, retry=Retry(2, on=TimeoutError)).status, len(begun)) == ("success", calls)
+
+
+def test_a_timeout_inside_a_step_works_as_anywhere(run):
+    async def fetch():
+        try:
+            async with asyncio.timeout(0.01):
+                await asyncio.sleep(300)
+        except TimeoutError:
+            return "gave up"
+
+    assert run(lambda ctx: asyncio.run(with_gather([ctx.step("a", fetch)]))).status == "success"
+
+
+def test_a_step_may_wait_for_a_task_that_fails(run):
+    async def broken():
+        await asyncio.sleep(0.01)
+        raise KeyError("no such rate")
+
+    async def task(ctx):
+        rate = asyncio.create_task(broken())
+        await ctx.step("convert", lambda: asyncio.wait_for(rate, 60))
+
+    entry = run(task)
+    assert "no such rate" in entry.error and entry.duration < 20
+
+
+def test_a_step_that_is_asked_for_twice_at_once_runs_once(run):
+    calls = []
+
+    async def pay():
+        calls.append("async")
+        await asyncio.sleep(0.05)
+        return 1
+
+    def send():
+        calls.append("plain")
+        time.sleep(0.05)
+        return 2
+
+    async def task(ctx):
+        paying = [ctx.step("pay", pay) for _ in range(3)]
+        sending = [asyncio.to_thread(ctx.step, "send", send) for _ in range(3)]
+        return await asyncio.gather(*paying, *sending)
+
+    assert (run(task).result, sorted(calls)) == ({"t": [1] * 3 + [2] * 3}, ["async", "plain"])
+
+
+def test_a_step_inside_itself_is_refused(run):
+    assert "inside itself" in run(lambda ctx: ctx.step("a", lambda: ctx.step("a", int))).error
+
+
+def test_a_task_that_returns_early_is_finished_only_after_its_steps(run):
+    paid = []
+
+    async def pay(number):
+        await asyncio.sleep(0.1 * number)
+        paid.append(number)
+
+    async def task(ctx):
+        steps = [asyncio.create_task(ctx.step(str(n), lambda n=n: pay(n))) for n in range(3)]
+        await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
+
+    assert (run(task).status, paid) == ("success", [0, 1, 2])
+
+
+def test_a_clean_exit_ends_only_the_step_that_wraps_the_script(run):
+    def task(ctx):
+        return [ctx.step("script", sys.exit), ctx.step("next", lambda: "ran")]
+
+    assert run(task).result == {"t": [None, "ran"]}
