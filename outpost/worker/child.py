@@ -93,7 +93,7 @@ class Child:
             taken = self._turn(leases.new_holder(self._settings.lease))[1]
             if isinstance(taken, Claim):
                 self._work_from(taken)
-            elif taken and self._assignment.burst:
+            elif taken and self._assignment.burst and not self._redelivery_is_near():
                 return True
             elif taken:
                 self._idle(_IDLE_WAIT if taken < 0 else min(taken / 1000, _IDLE_WAIT))
@@ -165,6 +165,10 @@ class Child:
                 else taken
             )
         return status, taken
+
+    def _redelivery_is_near(self) -> bool:
+        ask = partial(leases.redelivery_is_near, self._held, self._assignment.worker, self._queues)
+        return persist(ask, partial(self._gives_up, ""))
 
     def _gives_up(self, lease: str) -> bool:
         """Asked after each try in an outage, which is no sign that this process is stuck."""

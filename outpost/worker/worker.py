@@ -81,10 +81,12 @@ class Worker(rq.Worker):
             log_output.wait_at_most(0)
             try:
                 while not pool.finished:
-                    self._talk_to_redis()
                     pool.tend(activate, burst)
                     self._note_health()
-                    pool.wait(_TICK)
+                    had_reports = bool(pool.unreported)
+                    self._talk_to_redis()
+                    # A spare waits for those reports, and can now go at once.
+                    pool.wait(0 if had_reports and not pool.unreported else _TICK)
                     if pool.error and not pool.stopping:
                         log.error("import_failed", error=str(pool.error))
                         self.request_stop()

@@ -95,6 +95,10 @@ class Checkpoint:
         if len(deletes) > _FIELDS_A_CALL:
             self._delete(deletes[_FIELDS_A_CALL:])
 
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._writes)
+
     def has_steps(self, task: str) -> bool:
         return task in self._steps
 

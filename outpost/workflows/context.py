@@ -15,6 +15,7 @@ from structlog.typing import FilteringBoundLogger
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import from_ms
 from outpost.store.one_off import publish_fenced
+from outpost.store.outages import persist
 from outpost.triggers import load_zone
 from outpost.workflows.attempts.attempt import Attempt
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost
@@ -79,12 +80,13 @@ class Context:
 
         In the second case the job is delivered again, so call it only where that is safe.
         """
-        if self._delivery.watch.stopping or self._is_cancelled():
+        if self._delivery.watch.stopping or self._attempt.must_stop or self._is_cancelled():
             self._interrupt(Interrupted())
 
     def publish(self, **job: Any) -> bool:
         """Publish a one-off job, with the arguments of `Queue.publish`."""
-        is_new = publish_fenced(self._delivery.store, self._delivery.claim.lease, job)
+        store, lease = self._delivery.store, self._delivery.claim.lease
+        is_new = persist(lambda: publish_fenced(store, lease, job))
         if is_new is None:
             self._interrupt(LeaseLost())
         return is_new

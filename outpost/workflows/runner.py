@@ -21,6 +21,7 @@ from outpost.workflows.attempts import django_connections, threads
 from outpost.workflows.attempts.steps import Unsavable
 from outpost.workflows.calling import SKIPPED, run_attempt
 from outpost.workflows.checkpoint import Checkpoint
+from outpost.workflows.deadlines import LOOK_EVERY, Deadlines
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
 from outpost.workflows.task_context import TaskContext
 from outpost.workflows.workflow import Task, Workflow
@@ -68,8 +69,7 @@ class _Runner:
         self._ready: list[tuple[int, str]] = []
         self._waiting: list[tuple[int, str]] = []
         self._running: dict[str, int] = {}
-        self._deadlines: dict[str, float] = {}
-        self._deadlines_lock = threading.Lock()
+        self._deadlines = Deadlines(delivery, workflow.concurrency > 1)
         self._inbox: queue.SimpleQueue[_Ended] = queue.SimpleQueue()
         self._threads: dict[str, threading.Thread] = {}
         self._failed: list[str] = []
@@ -80,7 +80,8 @@ class _Runner:
         self._charge_timeout()
         self._offer([key for key, blockers in self._blockers.items() if not blockers])
         while (starting := self._pick()) or self._running:
-            self._saved.save(self._running)
+            if starting or self._saved.has_unsaved:
+                self._saved.save(self._running)
             if self._saved.cancelled:
                 self._interrupted = True
                 for task in starting:
@@ -162,16 +163,18 @@ class _Runner:
         self._threads[task.key] = threads.start_unowned(run, f"task {task.key}")
 
     def abandon(self) -> None:
-        """The delivery has been cut short, so give the tasks in other threads a moment to stop."""
+        """If the delivery was cut short, give the tasks in other threads a moment to stop."""
+        self._deadlines.close()
         deadline = time.monotonic() + _TIME_TO_STOP
         for key in self._running.keys() & self._threads.keys():
             self._threads[key].join(max(deadline - time.monotonic(), 0))
             self._delivery.watch.must_replace |= self._threads[key].is_alive()
 
     def _await_one(self) -> None:
-        wait = (self._waiting[0][0] - self._saved.now()) / 1000 if self._waiting else None
+        self._interrupted |= self._deadlines.spare_steps()
+        wait = (self._waiting[0][0] - self._saved.now()) / 1000 if self._waiting else LOOK_EVERY
         try:
-            attempt = self._inbox.get(timeout=wait and max(wait, 0.001))
+            attempt = self._inbox.get(timeout=min(max(wait, 0.001), LOOK_EVERY))
         except queue.Empty:
             return
         self._settle(attempt)
@@ -181,12 +184,12 @@ class _Runner:
         ctx = TaskContext(self._delivery, self._number(task), self._workflow, self._saved, task.key)
         try:
             try:
-                if task.timeout:
-                    self._limit(task.key, time.monotonic() + task.timeout)
-                value = run_attempt(task.function, ctx, task.condition)
+                self._deadlines.start(task.key, ctx._attempt, task.timeout)
+                # Its saved steps may have made the condition false, but the rest is still to do.
+                condition = None if self._saved.has_steps(task.key) else task.condition
+                value = run_attempt(task.function, ctx, condition)
             finally:
-                if task.timeout:
-                    self._limit(task.key, None)
+                self._deadlines.end(task.key)
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and self._workflow.concurrency == 1:
                 raise
@@ -207,16 +210,6 @@ class _Runner:
     def _number(self, task: Task) -> int:
         before = self._saved.tasks.get(task.key)
         return before.attempts + 1 if before else 1
-
-    def _limit(self, key: str, deadline: float | None) -> None:
-        with self._deadlines_lock:
-            if deadline is None:
-                self._deadlines.pop(key, None)
-            else:
-                self._deadlines[key] = deadline
-            if not self._saved.closed:
-                first = min(self._deadlines.items(), key=lambda each: each[1], default=("", 0.0))
-                self._delivery.watch.limit_task(*first)
 
     def _settle(self, attempt: _Ended) -> None:
         started = self._running.pop(attempt.task.key)

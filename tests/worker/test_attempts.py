@@ -169,6 +169,27 @@ def test_a_failed_task_spares_the_subprocess_of_the_one_beside_it(queue, serve):
     assert ended(queue, "j").result == {"export": 0}
 
 
+def test_a_tasks_timeout_does_not_repeat_a_step_of_the_task_beside_it(queue, project, serve):
+    serve(
+        """
+        flow = Workflow("flow", concurrency=2)
+
+        @flow.task(timeout=0.2, retry=Retry(2))
+        def stuck(ctx):
+            mark(f"stuck {ctx.attempt}")
+            time.sleep(300 if ctx.attempt == 1 else 0)
+
+        @flow.task
+        def bill(ctx):
+            for number in "12":
+                ctx.step(number, lambda: (mark(number), time.sleep(1)))
+        """
+    )
+    queue.publish(id="j", handler="flow")
+    assert ended(queue, "j").status == "success"
+    assert sorted(project.marks()) == ["1", "2", "stuck 1", "stuck 2"]
+
+
 def test_a_shared_httpx_client_outlives_the_failures_of_its_jobs(queue, serve):
     code = """
 import httpx

@@ -240,6 +240,18 @@ def test_a_step_that_is_asked_for_twice_at_once_runs_once(run):
     assert (run(task).result, sorted(calls)) == ({"t": [1] * 3 + [2] * 3}, ["async", "plain"])
 
 
+def test_a_task_that_has_saved_a_step_goes_on_though_that_made_its_condition_false(run):
+    done = []
+
+    def task(ctx):
+        ctx.step("charge", lambda: done.append("charge"))
+        assert ctx.attempt == 2
+        ctx.step("receipt", lambda: done.append("receipt"))
+
+    run(task, condition=lambda ctx: not done, retry=Retry(2))
+    assert done == ["charge", "receipt"]
+
+
 def test_a_step_inside_itself_is_refused(run):
     assert "inside itself" in run(lambda ctx: ctx.step("a", lambda: ctx.step("a", int))).error
 

@@ -26,6 +26,7 @@ class Attempt:
 
     function: Callable[..., Any]
     over = False  # it has failed or was cancelled, so no new step may begin
+    must_stop = False  # at its next step, since a task beside it has timed out
     closed = False  # what starts from here on is not this attempt's
     reads_cancelled = False  # its code looks at `ctx.cancelled`, and so will stop by itself
     harmed_shared = False  # a task was cancelled that later jobs may depend on
