@@ -11,6 +11,8 @@ from outpost.model.rq_call import RqCall
 from outpost.model.schedule import Schedule
 from outpost.model.values import digest
 
+# Stands in for the id while a schedule has no other version, which is quicker to publish.
+ONLY_VERSION = "~"
 DATA_ID_LENGTH = 17
 _DEEPEST = 12
 _PLAIN = (str, bytes, int, float, bool, type(None), date, datetime, time, timedelta)

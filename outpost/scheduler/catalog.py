@@ -58,10 +58,9 @@ class Catalog:
     def register(self, names: Sequence[str] | None = None) -> None:
         """Declare these schedules from code, or all, and plan those whose version wins."""
         declared, now = self.declared, int(self._clock.now())
-        for name, position in declared.register(names or [*declared.schedules], now):
+        for name, version, position in declared.register(names or [*declared.schedules], now):
             if position:
-                schedule, version = declared.schedules[name], declared.versions[name]
-                plan = Plan(schedule, version, self._window, position.since)
+                plan = Plan(declared.schedules[name], version, self._window, position.since)
                 self._place(plan, position.cursor, now)
             else:
                 self._drop(name)
@@ -149,7 +148,7 @@ class Catalog:
         if known and (known.revision, known.since) == (plan.revision, plan.since):
             known.former = plan.former or known.former
             plan = known
-        elif known and known.revision == plan.revision:
+        elif known and known.schedule is plan.schedule:
             plan.failed = known.failed
         if plan.former and plan.latest(plan.since - 1) > cursor:
             self._left_open.add(name)

@@ -9,7 +9,7 @@ import structlog
 from outpost.model.definition import dump_definition, dump_notify
 from outpost.model.schedule import Schedule, by_name
 from outpost.model.values import digest
-from outpost.model.version import Versions
+from outpost.model.version import ONLY_VERSION, Versions
 from outpost.scheduler.clock import Clock
 from outpost.scheduler.plan import first_since, latest_slot
 from outpost.store.declarations import Declaration, declare
@@ -36,10 +36,10 @@ class Declared:
         id_of = Versions().id_of
         # Kept only until they are first registered, since they double a schedule's memory.
         self._texts = {name: _texts_of(each) for name, each in self.schedules.items()}
-        self.versions = {
+        self._versions = {
             name: id_of(each, *self._texts[name]) for name, each in self.schedules.items()
         }
-        self.roster = digest("\n".join(sorted(map("".join, self.versions.items()))))
+        self.roster = digest("\n".join(sorted(map("".join, self._versions.items()))))
         self.outranked: set[str] = set()
         self._unranked_until: dict[str, float] = {}
         # Remembered here too, so that an emptied Redis learns the order of the versions again.
@@ -60,8 +60,10 @@ class Declared:
         now = time.monotonic()
         return (name for name, until in self._unranked_until.items() if now < until)
 
-    def register(self, names: Sequence[str], now: int) -> Iterator[tuple[str, Position | None]]:
-        """Each name with where it stands, or with None if this replica must not publish it."""
+    def register(
+        self, names: Sequence[str], now: int
+    ) -> Iterator[tuple[str, str, Position | None]]:
+        """Each name, the version to offer it under, and its position, unless it is outranked."""
         self._started = self._started or now
         standings = declare(
             self._store,
@@ -87,7 +89,8 @@ class Declared:
                 self._unranked_until[name] = math.inf
             elif self._unranked_until.get(name) == math.inf:
                 self._unranked_until[name] = time.monotonic() + _RESTART_WITHIN
-            yield name, standing.position
+            version = self._versions[name] if standing.has_rivals else ONLY_VERSION
+            yield name, version, standing.position
 
     def _declarations(self, names: Iterable[str], now: int) -> Iterator[Declaration]:
         for name in names:
@@ -98,7 +101,7 @@ class Declared:
             yield Declaration(
                 name,
                 definition,
-                self.versions[name],
+                self._versions[name],
                 notify,
                 int(schedule.enabled),
                 first_since(window, now),

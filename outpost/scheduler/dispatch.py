@@ -17,12 +17,11 @@ from outpost.scheduler.plan import Plan, latest_slot
 from outpost.store import publishing
 from outpost.store.offers import Offer
 from outpost.store.publishing import BATCH_OFFERS, Receipt, Stretch, Verdict
+from outpost.store.scripts import ZONE_SHIFT_MS
 from outpost.store.store import Store
 
 _EVENTS = {"P": "published", "D": "duplicate", "L": "duplicate", "X": "skipped", "O": "skipped"}
 _NEEDS_ACTION = frozenset("CGL")
-# More than two releases of the tz database differ by, unless a zone crosses the date line.
-_ZONE_SHIFT_MS = 3 * 3_600_000
 
 log = structlog.get_logger()
 
@@ -162,7 +161,7 @@ class Dispatcher:
         duplicates = [
             (plan, plan.slot)
             for plan, _, verdict in answers
-            if verdict == Verdict.LOCAL_DUPLICATE and plan.following() - plan.slot > _ZONE_SHIFT_MS
+            if verdict == Verdict.LOCAL_DUPLICATE and plan.following() - plan.slot > ZONE_SHIFT_MS
         ]
         self.settle([*((plan, plan.previous()) for plan in behind), *duplicates])
         late += behind

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from outpost.model.names import ONE_OFF
-from outpost.model.version import DATA_ID_LENGTH
+from outpost.model.version import DATA_ID_LENGTH, ONLY_VERSION
 from outpost.store import keys
 from outpost.store.records import FORMAT_VERSION, STOCK_FUNCTION, Marker, PackedEntry
 
@@ -27,6 +27,8 @@ CHANGES_KEPT = 100
 VERSIONS_KEPT = 20
 # How far ahead a cursor is kept, to keep out replicas of outpost 0.1: see scheduler/unranked.py.
 CURSOR_HOLD_MS = 5000
+# More than two releases of the tz database differ by, unless a zone crosses the date line.
+ZONE_SHIFT_MS = 3 * 3_600_000
 
 _FOLDER = Path(__file__).with_name("lua")
 _FIXED = {
@@ -40,6 +42,8 @@ _FIXED = {
     "versions_kept": VERSIONS_KEPT,
     "cursor_hold": CURSOR_HOLD_MS,
     "data_id_length": DATA_ID_LENGTH,
+    "only_version": ONLY_VERSION,
+    "zone_shift": ZONE_SHIFT_MS,
 }
 _USES = re.compile(r"^( *)-- uses: (.+)$", re.MULTILINE)
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)

@@ -10,10 +10,8 @@ local function by_schedule(hash)
 end
 local cursors, aheads = by_schedule(key.cursors), by_schedule(key.ahead)
 local revisions, disabled = by_schedule(key.revisions), by_schedule(key.disabled)
-local winners, local_times, local_cursors = by_schedule(key.winners), {}, {}
-if ARGV[7] ~= '' then
-  local_times, local_cursors = cjson.decode(ARGV[7]), by_schedule(key.local_cursors)
-end
+local winners = by_schedule(key.winners)
+local local_times, local_cursors = ARGV[7] ~= '' and cjson.decode(ARGV[7]) or {}, nil
 
 local function skip(id, marker, reason)
   -- uses: history
@@ -54,9 +52,11 @@ local function was_due_at_handover(name, slot)
 end
 
 -- Replicas with different tz data give one local time two instants, which the cursor lets through.
--- Both arguments are "seconds zone", with the seconds padded so that they sort as text.
-local function in_same_zone(local_time, local_cursor)
-  return string.match(local_time, ' .*') == string.match(local_cursor, ' .*')
+-- A local time is "seconds zone", with the seconds padded so that they sort as text.
+local function is_past_locally(index)
+  local_cursors = local_cursors or by_schedule(key.local_cursors)
+  local offered, held = local_times[index], local_cursors[index]
+  return held and offered <= held and string.match(offered, ' .*') == string.match(held, ' .*')
 end
 
 -- Most schedules in a batch share their slot and cursor, and converting numbers is slow.
@@ -72,17 +72,19 @@ for index = 1, #ARGV - 7 do
   position, id, queue, timeout, marker, data, job, slot, previous, revision = read_offer(position)
   local ahead, failure = read_ahead(aheads[index])
   local cursor = numbers[cursors[index] or ''] or previous
-  local local_time, local_cursor = local_times[index], local_cursors[index]
+  local local_time, stored, winner = local_times[index], revisions[index], winners[index]
+  -- Where slots are far apart, another instant for this one would have moved the cursor.
+  local may_repeat = local_time and (cursor ~= previous or slot - previous <= fixed.zone_shift)
   if scheduled and cursor > now + 86400000 then
     discarded = discarded .. ' ' .. name
-    cursor, local_cursor = previous, false
+    cursor, may_repeat = previous, false
   end
 
   if revision ~= '' and not cursors[index] then
     -- Redis has lost the schedule, and so whether it is disabled: it must be registered again.
     verdict = 'R'
-  elseif revision ~= revisions[index] and not matches(revision, revisions[index], winners[index])
-    and not (winners[index] and previous <= cursor and was_due_at_handover(name, slot)) then
+  elseif revision ~= (stored or winner or fixed.only_version) and not matches(revision, stored, winner)
+    and not (winner and previous <= cursor and was_due_at_handover(name, slot)) then
     verdict = 'R'
   elseif not scheduled then
     verdict = publish(id, name, queue, timeout, marker, data, job)
@@ -94,8 +96,7 @@ for index = 1, #ARGV - 7 do
   elseif slot <= cursor then
     local held = redis.call('GET', key.marker .. id)
     verdict = held and compare(held, marker) or 'D'
-  elseif local_time and local_cursor and local_time <= local_cursor
-    and in_same_zone(local_time, local_cursor) then
+  elseif may_repeat and is_past_locally(index) then
     verdict = 'L'
   elseif previous > cursor and (previous > ahead or failure == '') then
     verdict = 'G'
