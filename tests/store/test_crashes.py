@@ -9,7 +9,7 @@ from rq.registry import FailedJobRegistry
 from rq.serializers import JSONSerializer
 
 from outpost import Retry, Workflow
-from outpost.store import controls, leases
+from outpost.store import controls, leases, runs
 from outpost.store.leases import Claim
 from outpost.store.manual_time import ManualTimeStore
 from outpost.store.runs import SavedTask
@@ -354,3 +354,17 @@ def test_only_poison_jobs_fail_and_soon(fleet, queue, redis, seed):
     assert max(counts[job_id] for job_id in poison) <= 4
     left = redis.keys("outpost:held:*") + redis.keys("outpost:reserved:*")
     assert all(redis.pttl(key) != -1 for key in left)
+
+
+@pytest.mark.parametrize("ending", ["failed", "cancelled"])
+def test_the_run_of_a_job_that_ends_with_its_worker_expires(fleet, queue, redis, ending):
+    fleet.publish("j")
+    for _ in range(2):
+        fleet.crash("worker")
+        fleet.backoff()
+    fleet.fill("w")
+    runs.open_run(fleet.store, *fleet.held_by("w"), runs.Identity("h", "1", ""), "{}")
+    if ending == "cancelled":
+        queue.cancel("j")
+    fleet.lose("w")
+    assert (queue.job("j").status, redis.ttl("outpost:run:j") > 0) == (ending, True)

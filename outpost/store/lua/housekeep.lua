@@ -12,8 +12,11 @@ for _, lease in ipairs(redis.call('ZRANGEBYSCORE', key.leases, '-inf', now)) do
   local duration, id = lease_parts(lease)
   local job = tonumber(duration) <= tonumber(ARGV[2]) and (read_job(id) or {})
   if job and job.mode ~= 'pinned' then
-    if job.name then reaped[#reaped + 1] = {id, reap(lease, job)} end
-    redis.call('ZREM', key.leases, lease)
+    if job.name then
+      reaped[#reaped + 1] = {id, reap(lease, job)}
+    else
+      redis.call('ZREM', key.leases, lease)
+    end
     redis.call('HDEL', key.rq_job .. id, 'fence')
     more = #reaped == 100
     if more then break end

@@ -50,7 +50,7 @@ end
 
 local by_worker
 
--- For the job of an expired lease that is still in the set. Returns its new status.
+-- Ends an expired lease. Returns its job's new status.
 local function reap(lease, job)
   local duration, id = lease_parts(lease)
   local hash, state = key.rq_job .. id, read_state(id)
@@ -61,12 +61,14 @@ local function reap(lease, job)
     by_worker[state.worker] = nil
   end
   local shared_lease, started_at = unpack(redis.call('HMGET', hash, 'shared_lease', 'started_at'))
+  local renewed = redis.call('ZSCORE', key.leases, lease) - duration
+  -- Before the job can end: a run gets its lifetime only if no lease owns it.
+  redis.call('ZREM', key.leases, lease)
   redis.call('ZREM', key.rq_wip .. job.queue, id)
   local status, crashes =
     lose(id, job, state, state.worker .. ' stopped renewing its lease', shared_lease == lease)
   if crashes and crashes >= FINAL_CRASH - 1 then
     -- Its next crash must be its own. It runs alone until it has well outlived this delivery.
-    local renewed = redis.call('ZSCORE', key.leases, lease) - duration
     local lived = math.max(renewed - parse_rq_time(started_at), 0)
     redis.call('HSET', hash, 'alone', digits(2 * lived + 5000))
   end
