@@ -149,6 +149,21 @@ def test_an_rq_call_is_not_taken_from_a_stock_worker_that_is_only_slow(
     assert queued(store, "q") == ["j"]
 
 
+def test_nor_by_a_user_who_may_not_ask_whether_that_worker_is_alive(
+    queue, store, redis, keep_house
+):
+    queue.publish(id="j", handler=CALL, queue="q")
+    worker, _ = pop(redis)
+    worker.register_birth()
+    worker.set_state("busy")
+    redis.execute_command("ACL", "SETUSER", "default", "-pubsub")
+    keep_house(60)
+    assert queued(store, "q") == []
+    redis.delete(worker.key)
+    keep_house()
+    assert queued(store, "q") == ["j"]
+
+
 @pytest.mark.parametrize("wakes", ["first", "meanwhile", "last"])
 def test_a_requeued_job_runs_once_though_its_stock_worker_wakes(
     queue, store, redis, keep_house, wakes

@@ -29,7 +29,8 @@ local function may_be_in_hand(id)
     if not (current or ours) and state == 'busy' and (heartbeat or '') < long_ago then
       -- Its key outlives it by minutes, but its subscription to RQ's commands does not.
       local channel = string.gsub(worker, '^rq:worker:', 'rq:pubsub:')
-      if (redis.pcall('PUBSUB', 'NUMSUB', channel)[2] or 0) > 0 then return true end
+      -- An ACL may refuse the question. The worker then counts as alive until its key expires.
+      if redis.pcall('PUBSUB', 'NUMSUB', channel)[2] ~= 0 then return true end
     end
   end
   return false
