@@ -179,6 +179,49 @@ def test_an_operators_switch_survives_a_rollout_and_its_rollback(store):
     assert outcomes(store, "s") == [("02:00:00", "skipped")]
 
 
+@pytest.mark.parametrize("new_is_enabled", [True, False])
+@pytest.mark.parametrize("disabled_while", ["up", "down"])
+def test_a_crash_looping_release_does_not_undo_an_operators_disable(
+    store, new_is_enabled, disabled_while
+):
+    old = Replica(store, [daily(2, enabled=not new_is_enabled)], "01:00")
+    for minute in range(10, 40, 10):
+        new = Replica(store, [daily(2, enabled=new_is_enabled)], f"01:{minute}")
+        old.to(f"01:{minute + 1}")
+        if (minute, disabled_while) == (10, "up"):
+            definitions.set_enabled(store, "s", False, to_ms(old.now))
+        assert minute == 10 or is_disabled(store)
+        give_up_on(store, new)
+        old.to(f"01:{minute + 2}")
+        if (minute, disabled_while) == (10, "down"):
+            definitions.set_enabled(store, "s", False, to_ms(old.now))
+        assert is_disabled(store)
+    old.to("02:00")
+    assert outcomes(store, "s") == [("02:00:00", "skipped")]
+
+
+@pytest.mark.parametrize("side_by_side", [True, False])
+def test_a_release_that_changes_enabled_still_ends_an_operators_disable(store, side_by_side):
+    Replica(store, [daily(2)], "01:00").publisher.close()
+    off = Replica(store, [daily(2, enabled=False)], "01:10")
+    definitions.set_enabled(store, "s", False, to_ms(at("01:15")))
+    if not side_by_side:
+        off.publisher.close()
+    Replica(store, [daily(3 if side_by_side else 2)], "01:20")
+    assert not is_disabled(store)
+
+
+def test_a_full_redis_does_not_stop_a_rollback(store, redis):
+    old, new = Replica(store, [daily(2)], "01:00"), Replica(store, [daily(3)], "01:10")
+    old.to("01:20")
+    redis.config_set("maxmemory", 1)
+    new.publisher.close()
+    old.to("01:30")
+    assert old.publisher.health.ready
+    old.to("02:00")
+    assert outcomes(store, "s") == [("02:00:00", "failed")]
+
+
 def test_an_emptied_redis_learns_the_order_of_the_versions_again(store, redis):
     old = Replica(store, [daily(2)], "01:00")
     new = Replica(store, [daily(2, enabled=False)], "01:10")

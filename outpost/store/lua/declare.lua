@@ -75,6 +75,23 @@ local function restore(name, old, definition, notify, enabled)
   define(name, definition, definition, notify, enabled)
 end
 
+-- Replaces the definition with one that Redis has seen before, while releases come and go. Nobody
+-- has decided anything by that, so it must not start what an operator has stopped.
+local function hand_over(name, old, definition, notify, enabled)
+  if redis.call('HGET', key.switches, name) ~= '0' then
+    return define(name, old, definition, notify, enabled)
+  end
+  if not enabled then set_enabled(name, false) end
+  define(name, definition, definition, notify, enabled)
+end
+
+local function has_live_rival(versions, own)
+  for _, version in ipairs(versions) do
+    if version ~= own and is_declared(version, live) then return true end
+  end
+  return false
+end
+
 local function is_declared_unranked(name)
   for other, kind in pairs(live) do
     if kind == 'unranked' and redis.call('SISMEMBER', key.roster .. other, name) == 1 then return 1 end
@@ -99,7 +116,8 @@ local function contest(name, old, record, i)
   local from = start_after(name, own, (find_version(versions, winner)))
   if held ~= data_part(id) then
     local had_won = old and known_rank and (winner == id or not (winner or recovering))
-    local write = had_won and restore or define
+    local returns = own.rank < new_rank and (known_rank or has_live_rival(versions, own))
+    local write = had_won and restore or returns and hand_over or define
     write(name, old, definition, notify, enabled)
   end
   if held ~= data_part(id) or winner ~= id then
@@ -128,6 +146,8 @@ local function declare(name, old, record, i)
   return {since, redis.call('HGET', key.cursors, name)}
 end
 
+-- A replica that has a rank is running already, and must follow a rollout even if Redis is full.
+if ARGV[12] ~= '' then redis.call('HDEL', key.versions, '') end
 redis.call('SET', key.format, fixed.format, 'NX')
 local names, declared, reply = {}, {}, {digits(new_rank)}
 for i = 5, #ARGV, 9 do names[#names + 1] = ARGV[i] end
