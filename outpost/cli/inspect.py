@@ -67,6 +67,7 @@ def _print_run(run: RunDetail) -> None:
             "Created": stamp(run.created_at),
             "Updated": stamp(run.updated_at),
             "Last job": f"{run.job_id} ({run.job.status if run.job else 'expired'})",
+            "Reason": run.job and run.job.reason,
             "Error": run.job and run.job.error,
         }
     )

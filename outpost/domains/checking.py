@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from outpost.domains.assignments import assign
 from outpost.domains.binding import Binding
@@ -30,7 +29,7 @@ from outpost.domains.run import bind_steps, occasion_of
 from outpost.domains.specs import ActionSpec
 from outpost.domains.variables import Occasion
 from outpost.model.errors import InvalidInput, Refused
-from outpost.triggers import TriggerError
+from outpost.triggers import TriggerError, load_zone
 
 
 def check_domain(
@@ -80,7 +79,7 @@ def check_fields(domain: Domain, database: Database | None, problems: Problems) 
         problems.add(("database",), str(error))
         return
     catalog = Catalog(domain, database, problems, strict=False)
-    binding = Binding(catalog, audit, Occasion("", ZoneInfo("UTC"), now, now, now), "")
+    binding = Binding(catalog, audit, Occasion("", load_zone("UTC"), now, now, now), "")
     for name, resource in spec.resources.items():
         for field_name, field in resource.fields.items():
             with problems.at("resources", name, "fields", field_name):

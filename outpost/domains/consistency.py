@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 from outpost.domains.destination import check_destination
 from outpost.domains.document import read_document
@@ -245,5 +244,5 @@ class _Checks:
         now = datetime.now(UTC)
         for key, value in spec.input.items():
             with self.problems.at(*where, "input", key):
-                if isinstance(Occasion("", ZoneInfo("UTC"), now, now).resolve(value), RecordField):
+                if isinstance(Occasion("", load_zone("UTC"), now, now).resolve(value), RecordField):
                     self.need(source_at, schedule.source, f"{value} needs records")

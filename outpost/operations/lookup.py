@@ -43,7 +43,7 @@ def job_meant(store: Store, given: str) -> Entry:
     if any(definitions.read(store, [given])):
         for entry in history.entries(store, given):
             if entry.job_id:
-                return entry
+                return history.job(store, entry.job_id) or entry
         raise NotFound(f'schedule "{given}" has no job in its history')
     hint = suggestion(given, survey.nearby_names(store, given))
     raise NotFound(

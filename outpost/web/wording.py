@@ -4,12 +4,12 @@ import json
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlencode
-from zoneinfo import ZoneInfo
 
 from outpost.model.entry import Entry
 from outpost.model.names import LOCAL_PREFIX
 from outpost.model.values import KIB
 from outpost.operations import wording
+from outpost.triggers import load_zone
 
 _MAX_INDENTED = 64 * KIB
 
@@ -20,7 +20,7 @@ def span(seconds: float | None) -> str:
 
 def local_time(instant: datetime, zone: str = "UTC", now: datetime | None = None) -> str:
     """With `now`, the year is left out if it is this one."""
-    local = instant.astimezone(ZoneInfo(zone))
+    local = instant.astimezone(load_zone(zone))
     year = "" if now and now.year == local.year else f" {local.year}"
     return f"{local:%a} {local.day} {local:%b}{year}, {local:%H:%M:%S %Z}"
 

@@ -130,6 +130,16 @@ def test_a_slot_in_a_zone_from_the_package_can_be_pickled(project):
     assert (process.wait(), process.output) == (0, f"2020-01-01 00:00:00+06:00 {ZONE}\n")
 
 
+def test_the_dashboard_shows_times_by_the_data_that_schedules_use(project):
+    program = (
+        "import datetime, outpost.web.wording as wording\n"
+        f"print(wording.local_time(datetime.datetime(2020, 1, 1, tzinfo=datetime.UTC), '{ZONE}'))"
+    )
+    system = tz_database(project.folder / "zoneinfo", "2019c", 1)
+    process = project.spawn([sys.executable, "-c", program], PYTHONTZPATH=system)
+    assert (process.wait(), process.output) == (0, "Wed 1 Jan 2020, 06:00:00 +06\n")
+
+
 def test_doctor_names_the_replicas_whose_data_differs(project):
     def finding():
         findings = json.loads(project.run("doctor", "--json").stdout)["findings"]

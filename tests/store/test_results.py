@@ -162,7 +162,7 @@ def test_an_expired_jobs_abridged_line_is_not_given_as_its_result(queue, store, 
 
 
 @pytest.mark.parametrize("size", [300_000, 600_000])
-def test_a_workflows_last_results_are_limited_together_and_kept_apart(queue, store, size):
+def test_a_workflows_last_results_are_limited_together_and_kept_apart(queue, store, project, size):
     workflow = Workflow("w")
     for key in "ab":
         workflow.task(key=key)(lambda ctx: "x" * size)
@@ -175,6 +175,7 @@ def test_a_workflows_last_results_are_limited_together_and_kept_apart(queue, sto
     else:
         assert run.job.result is None
         assert "the limit is 1 MiB" in run.job.reason
+        assert "the result was not kept" in project.run("inspect", "j").stdout
 
 
 @pytest.mark.parametrize("in_stream", [True, False])
@@ -223,6 +224,7 @@ def test_commands_and_routes_give_whole_results(queue, project):
     entry = printed("trigger", "long", "app", "--wait", "--json")["entry"]
     assert entry["result"] == FROM_APP
     assert printed("inspect", entry["jobId"], "--json") == entry
+    assert printed("inspect", "long", "--json") == entry
     assert json.dumps(FROM_APP) in project.run("inspect", entry["jobId"]).stdout
     assert queue.trigger("long", wait=30).entry.result == FROM_APP
     with client(port, ADMIN) as http:
