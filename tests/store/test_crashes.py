@@ -14,6 +14,7 @@ from outpost.store.leases import Claim
 from outpost.store.manual_time import ManualTimeStore
 from outpost.store.runs import SavedTask
 from outpost.worker.board import Board
+from outpost.workflows.attempts.subprocesses import Subprocesses
 from outpost.workflows.checkpoint import Checkpoint
 from outpost.workflows.delivery import Delivery
 from tests.support.engine import finish
@@ -151,9 +152,9 @@ def test_a_full_redis_still_reaps_holds_back_and_isolates(fleet, queue, redis):
 def open_run(fleet, worker):
     workflow = Workflow("h")
     workflow.task(key="a")(lambda ctx: None)
-    return Checkpoint(
-        workflow, Delivery(fleet.ask(worker), Board.create(), fleet.store, fleet.store)
-    )
+    store, subprocesses = fleet.store, Subprocesses.from_now_on()
+    delivery = Delivery(fleet.ask(worker), Board.create(), store, store, subprocesses)
+    return Checkpoint(workflow, delivery)
 
 
 @pytest.mark.parametrize("progress", ["step", "task"])
