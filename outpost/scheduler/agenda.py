@@ -44,7 +44,8 @@ def prepare(settings: Settings, plans: Iterable[Plan]) -> Group:
     broken: list[tuple[Plan, Exception]] = []
     size, effort, expiry = 0, 0, float(NEVER)
     for plan in plans:
-        expiry = min(expiry, plan.expiry())
+        if (own := plan.expiry()) < expiry:
+            expiry = own
         try:
             offer = slot_offer(
                 settings, plan.schedule, plan.slot, previous=plan.previous(), revision=plan.revision
@@ -58,7 +59,7 @@ def prepare(settings: Settings, plans: Iterable[Plan]) -> Group:
         effort += _EFFORT[plan.schedule.overlap]
         if effort >= BATCH_OFFERS or size >= BATCH_BYTES:
             break
-    times = [local_time(plan.schedule.slots, plan.slot) for plan in ready]
+    times = [local_time(plan.trigger, plan.slot) for plan in ready]
     return Group(ready, batch_of(offers, times) if offers else None, broken, expiry)
 
 

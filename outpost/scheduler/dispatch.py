@@ -119,7 +119,7 @@ class Dispatcher:
         plans = [plan for plan in late[-BATCH_OFFERS:] if not plan.dropped]
         for plan in plans:
             if plan.following() <= now:
-                plan.slot = latest_slot(plan.schedule.slots, now)
+                plan.slot = latest_slot(plan.trigger, now)
         missed = [plan for plan in plans if now >= plan.expiry()]
         self.settle([(plan, plan.slot) for plan in missed])
         del late[-BATCH_OFFERS:]
@@ -179,7 +179,7 @@ class Dispatcher:
         for plan in plans:
             if now >= plan.expiry():
                 self._fail(plan, outage, record=True)
-                plan.slot = max(plan.following(), latest_slot(plan.schedule.slots, now))
+                plan.slot = max(plan.following(), latest_slot(plan.trigger, now))
             self._agenda.add(plan, plan.slot)
 
     def _fail(self, plan: Plan, error: Exception, record: bool) -> None:

@@ -33,7 +33,7 @@ def settle_missed(
 
 def _next_stretch(plan: Plan, through: int, answer: Settlement) -> Stretch:
     """It ends where the schedule was disabled or enabled, since the outcome changes there."""
-    covered = instant_of(plan.schedule.slots, answer.local_cursor, near=answer.settled)
+    covered = instant_of(plan.trigger, answer.local_cursor, near=answer.settled)
     if covered > answer.settled:
         # A replica with other tz data has settled these slots, at earlier instants.
         name, last = plan.schedule.name, min(covered, through)

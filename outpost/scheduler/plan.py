@@ -20,10 +20,21 @@ class Plan:
     `revision` is that of a stored schedule, or the id of a version from code.
     """
 
-    __slots__ = ("schedule", "revision", "window", "since", "former", "slot", "failed", "dropped")
+    __slots__ = (
+        "schedule",
+        "trigger",
+        "revision",
+        "window",
+        "since",
+        "former",
+        "slot",
+        "failed",
+        "dropped",
+    )
 
     def __init__(self, schedule: Schedule, revision: str, window: float, record: bytes) -> None:
         self.schedule = schedule
+        self.trigger = _shared(schedule.slots)
         self.revision = revision
         self.window = window if schedule.max_late_ms is None else schedule.max_late_ms
         since, _, *former = record.split(b"\n")
@@ -35,14 +46,13 @@ class Plan:
 
     def first_open(self, cursor: int, now: int) -> int:
         """The latest slot, if it has no outcome yet; else the next."""
-        slots = self.schedule.slots
-        latest = latest_slot(slots, now)
+        latest = latest_slot(self.trigger, now)
         if latest >= self.since and latest > self.failed and not latest <= cursor <= now + _DAY:
             return latest
-        return next_slot(slots, max(now, self.since - 1, self.failed))
+        return next_slot(self.trigger, max(now, self.since - 1, self.failed))
 
     def following(self) -> int:
-        return next_slot(self.schedule.slots, self.slot)
+        return next_slot(self.trigger, self.slot)
 
     def previous(self) -> int:
         """The slot before `slot` that must have an outcome, or -1."""
@@ -50,7 +60,7 @@ class Plan:
 
     def latest(self, at: int) -> int:
         """The last slot up to `at` that must have an outcome, or -1."""
-        before = latest_slot(self.schedule.slots, at)
+        before = latest_slot(self.trigger, at)
         if before >= self.since:
             return before
         for trigger, start, end in self.former:
@@ -64,7 +74,7 @@ class Plan:
 
     def stretch(self, settled: int, through: int) -> Stretch:
         """The slots after `settled`, up to and including the slot `through`."""
-        spans = [(self.schedule.slots, max(settled, self.since - 1), through)]
+        spans = [(self.trigger, max(settled, self.since - 1), through)]
         for trigger, start, end in self.former:
             spans.append((trigger, max(settled, start - 1), min(through, end)))
         first, count = through, 0
@@ -91,6 +101,12 @@ def _spans(lines: list[bytes], since: int) -> tuple[tuple[Trigger, int, int], ..
 def first_since(window: float, now: int) -> int:
     """Where a schedule that Redis has not seen begins."""
     return now if math.isinf(window) else max(int(now - window), 0)
+
+
+@lru_cache(maxsize=4096)
+def _shared(trigger: Trigger) -> Trigger:
+    """One object for equal triggers, so that a cache finds it without comparing their rules."""
+    return trigger
 
 
 # Many schedules share a trigger, and ask it the same thing in a row.

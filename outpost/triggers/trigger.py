@@ -22,8 +22,9 @@ class Trigger(ABC):
     Slots are returned in UTC and are whole milliseconds.
     """
 
-    __slots__ = ("zone",)
+    __slots__ = ("zone", "_hash")
     zone: ZoneInfo
+    _hash: int
 
     @property
     def time_zone(self) -> str:
@@ -70,7 +71,12 @@ class Trigger(ABC):
         return type(self) is type(other) and self._arguments() == other._arguments()
 
     def __hash__(self) -> int:
-        return hash(self._arguments())
+        # Kept, since a scheduler looks a trigger up in several caches for every slot.
+        try:
+            return self._hash
+        except AttributeError:
+            object.__setattr__(self, "_hash", hash(self._arguments()))
+            return self._hash
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._arguments()))})"
