@@ -114,6 +114,15 @@ def test_the_first_redelivery_comes_at_once_and_the_next_backs_off(
     assert (queue.job("j").status, queue.job("j").attempts) == ("failed", 3)
 
 
+def test_crashes_with_whole_attempts_between_them_are_not_in_a_row(fleet, queue):
+    fleet.publish("j", retry=Retry(attempts=5))
+    for _ in range(4):
+        fleet.crash("process")
+        assert fleet.backoff() == 0
+        fleet.report(*fleet.fill("w"), "retry", error="not yet")
+    assert queue.job("j").status == "queued"
+
+
 def test_a_job_that_rq_requeued_starts_afresh_and_still_backs_off_by_its_retry(fleet, redis):
     fleet.publish("j", retry=Retry(delay=60))
     for _ in range(3):

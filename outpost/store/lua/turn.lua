@@ -39,6 +39,8 @@ local function report()
       if verdict == 'retry' and state.status and not state.cancel then
         redis.call('HINCRBY', key.rq_job .. id, 'failures', 1)
         redis.call('HSET', key.rq_job .. id, 'last_error', err)
+        -- A whole attempt has run without a crash, so the next one is not "in a row".
+        redis.call('HDEL', key.rq_job .. id, 'crashes')
       end
       answer = requeue(id, job, state, now + ARGV[12], ARGV[13])
     end

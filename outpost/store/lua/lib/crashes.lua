@@ -1,8 +1,9 @@
 -- What follows when a job's process dies, or its whole worker is lost.
 --
 -- The RQ hash holds `losses`, which counts every such delivery, and `crashes`, the streak of them
--- since the job last saved a result. When a worker is lost with several jobs, nobody knows which
--- caused it, so that crash is not final for any. lib/isolation.lua then finds the culprit.
+-- since the job last saved a result or got to the end of an attempt. When a worker is lost with
+-- several jobs, nobody knows which caused it, so that crash is not final for any.
+-- lib/isolation.lua then finds the culprit.
 -- uses: neighbours requeueing retry_policy
 
 local FINAL_CRASH = 3
