@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -15,7 +16,7 @@ from outpost.model.values import digest
 ONLY_VERSION = "~"
 DATA_ID_LENGTH = 17
 _DEEPEST = 12
-_PLAIN = (str, bytes, int, float, bool, type(None), date, datetime, time, timedelta)
+_PLAIN = (str, bytes, int, float, bool, type(None), Decimal, date, datetime, time, timedelta)
 
 
 class Versions:

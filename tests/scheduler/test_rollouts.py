@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from datetime import timedelta
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -114,7 +115,7 @@ def test_a_frozen_winner_wins_again_when_it_thaws(store):
 
 
 def scaled(factor, slot):
-    return slot.minute * factor
+    return int(slot.minute * factor)
 
 
 def closure_over(settings):
@@ -127,6 +128,7 @@ def closure_over(settings):
         (lambda slot: 1, lambda slot: 2),
         (partial(scaled, 1), partial(scaled, 2)),
         (closure_over({"n": 1}), closure_over({"n": 2})),
+        (partial(scaled, Decimal(1)), partial(scaled, Decimal(2))),
         (1, lambda slot: 2),
     ],
 )
