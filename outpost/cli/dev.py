@@ -23,8 +23,8 @@ from outpost.operations.metrics import SCHEDULER, WORKER, Mirror, scheduler_mete
 from outpost.operations.probes import listen, probe_socket
 from outpost.store.definitions import refuse_stored_names
 from outpost.web.tokens import Tokens, new_token
-from outpost.worker import warden
-from outpost.worker.pool import Pool
+from outpost.worker.processes import warden
+from outpost.worker.processes.pool import Pool
 from outpost.worker.worker import Worker
 
 Service = Callable[[threading.Event], None]

@@ -9,7 +9,7 @@ from outpost.cli import listening, options, signals, startup
 from outpost.operations.metrics import WORKER, worker_meter
 from outpost.operations.probes import Probes, probe_socket, serving_probes
 from outpost.store.store import refuse_embedded_in_kubernetes
-from outpost.worker.pool import Pool
+from outpost.worker.processes.pool import Pool
 from outpost.worker.worker import Worker
 
 

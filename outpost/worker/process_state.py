@@ -26,7 +26,9 @@ class ProcessState:
     """Creating one takes the snapshot. Only for the main thread."""
 
     def __init__(self) -> None:
-        self._directory = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        self._directories: list[int] = []
+        with suppress(PermissionError):  # as after `sudo -u` in another user's home
+            self._directories.append(os.open(".", getattr(os, "O_PATH", os.O_RDONLY)))
         self._streams = {number: os.dup(number) for number in (0, 1, 2)}
         self._umask = os.umask(0o077)
         os.umask(self._umask)
@@ -46,7 +48,8 @@ class ProcessState:
                 if part.read() != saved:
                     return part.name
         try:
-            os.fchdir(self._directory)
+            for directory in self._directories:
+                os.fchdir(directory)
             for number, copy in self._streams.items():
                 os.dup2(copy, number)
         except OSError:
@@ -54,7 +57,7 @@ class ProcessState:
         return ""
 
     def close(self) -> None:
-        for descriptor in (self._directory, *self._streams.values()):
+        for descriptor in (*self._directories, *self._streams.values()):
             with suppress(OSError):
                 os.close(descriptor)
 

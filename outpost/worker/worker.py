@@ -24,8 +24,8 @@ from outpost.store.store import Store, process_name
 from outpost.worker.board import DURATION_BUCKETS, OUTCOMES
 from outpost.worker.execution import log_ending
 from outpost.worker.overseer import renewal_interval
-from outpost.worker.pool import Pool
-from outpost.worker.process import JobProcess, Unreported
+from outpost.worker.processes.pool import Pool
+from outpost.worker.processes.process import JobProcess, Unreported
 from outpost.worker.results import Ending
 
 _TICK = 0.05

@@ -1,11 +1,14 @@
 """Nothing that an attempt started goes on after the report of its failure."""
 
 import signal
+import subprocess
 import time
 
+import psycopg
 import pytest
 
 from outpost import Retry
+from tests.support.engine import work
 from tests.support.project import is_running
 from tests.support.provider import running_provider
 from tests.support.waiting import ended, eventually
@@ -188,6 +191,20 @@ def test_a_tasks_timeout_does_not_repeat_a_step_of_the_task_beside_it(queue, pro
     queue.publish(id="j", handler="flow")
     assert ended(queue, "j").status == "success"
     assert sorted(project.marks()) == ["1", "2", "stuck 1", "stuck 2"]
+
+
+def test_in_a_tests_own_process_a_failure_kills_only_what_the_job_started(queue, store, postgres):
+    url, left = postgres.create_database(), []
+
+    def broken(ctx):
+        left.extend([psycopg.connect(url), subprocess.Popen(["sleep", "300"])])
+        raise ValueError
+
+    queue.publish(id="j", handler="broken")
+    work(store, broken=broken)
+    with left[0] as connection:  # its process is a grandchild of this one, and just as new
+        assert connection.execute("SELECT 1").fetchone() == (1,)
+    assert left[1].wait(5) == -signal.SIGKILL
 
 
 def test_a_shared_httpx_client_outlives_the_failures_of_its_jobs(queue, serve):

@@ -60,11 +60,15 @@ def test_setup_runs_in_the_jobs_process_which_exits_as_any_program(queue, projec
         """,
     )
     code = """
+        import logging.handlers
         report = open("report", "a")
+        to_file = logging.FileHandler("lines")
+        logging.getLogger("audit").addHandler(logging.handlers.MemoryHandler(99, target=to_file))
 
         @handler
         def write(ctx):
             report.write("buffered")
+            logging.getLogger("audit").warning("kept")
             threading.Thread(target=lambda: (time.sleep(0.5), mark("sent"))).start()
             return os.getpid()
     """
@@ -76,6 +80,7 @@ def test_setup_runs_in_the_jobs_process_which_exits_as_any_program(queue, projec
         assert (worker.stop() if ending == "SIGTERM" else worker.wait()) == 0
     eventually(lambda: (project.folder / "report").read_text() == "buffered", 10)
     assert project.marks() == ["sent", f"atexit {pid}"]
+    assert (project.folder / "lines").read_text() == "kept\n"
 
 
 def test_a_thread_that_never_ends_does_not_keep_a_process_from_flushing(queue, project, serve):

@@ -38,7 +38,10 @@ def wait_for(pending: Awaitable[Any], ctx: Context) -> Any:
         asyncio_tasks.adopt(attempt, task, asyncio_tasks.TaskRecord(None))
         task.add_done_callback(finish)
 
-    def finish(_: object) -> None:
+    def finish(task: asyncio.Task[None]) -> None:
+        nonlocal error
+        if task.cancelled():  # before it could begin
+            error = asyncio.CancelledError()
         if error and not isinstance(error, SystemExit):
             # At once, since the loop would go on with the attempt's tasks until the thread wakes.
             attempt.over = True

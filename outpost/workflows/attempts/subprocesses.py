@@ -29,11 +29,15 @@ class Subprocesses(NamedTuple):
         if _never_had_a_child():
             return []
         earliest, found = _process_clock() - (time.monotonic() - moment) - _TICK, []
-        for process in psutil.Process(self.root).children(recursive=True):
+        # What an older process starts, as a database server does for each client, is its own.
+        parents = {self.root, os.getpid()}
+        for process in psutil.Process(self.root).children(recursive=True):  # parents come first
             with suppress(psutil.Error):
                 new = process.create_time() >= earliest and process not in self.spared
-                if new and process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
+                if new and process.ppid() in parents and process.pid != os.getpid():
+                    parents.add(process.pid)
+                    if process.status() != psutil.STATUS_ZOMBIE:
+                        found.append(process)
         return found
 
     def kill_since(self, moment: float) -> None:

@@ -12,10 +12,10 @@ import structlog
 
 from outpost.model.settings import Settings
 from outpost.store.leases import Claim, Report, job_id_of
-from outpost.worker import life, warden
 from outpost.worker.board import Board
-from outpost.worker.channel import Channel
 from outpost.worker.overseer import Overseer
+from outpost.worker.processes import life, warden
+from outpost.worker.processes.channel import Channel
 from outpost.worker.registry import Code
 
 log = structlog.get_logger()

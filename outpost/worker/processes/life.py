@@ -18,8 +18,8 @@ from outpost.model.settings import Settings
 from outpost.store.store import Store
 from outpost.triggers import TriggerError
 from outpost.worker.board import Board
-from outpost.worker.channel import Channel
-from outpost.worker.child import Assignment, Child, Woken
+from outpost.worker.processes.channel import Channel
+from outpost.worker.processes.child import Assignment, Child, Woken
 from outpost.worker.registry import Code
 from outpost.workflows.attempts.exits import flush_output
 
@@ -30,8 +30,6 @@ _TIME_FOR_THREADS = 5.0
 def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Channel) -> int:
     board.pid, began = os.getpid(), time.monotonic()
     log_output.wait_at_most(_LOG_PATIENCE)
-    if not settings.preload:
-        atexit._clear()  # the worker's own
     try:
         code = load()
     except (OutpostError, TriggerError) as error:

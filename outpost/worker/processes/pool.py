@@ -10,10 +10,10 @@ from outpost.model.errors import InvalidInput, OutpostError
 from outpost.model.health import STALLED_AFTER
 from outpost.model.settings import Settings
 from outpost.worker.board import Board
-from outpost.worker.preloading import preloaded
-from outpost.worker.process import Declared, JobProcess, Unreported
+from outpost.worker.processes.preloading import preloaded
+from outpost.worker.processes.process import Declared, JobProcess, Unreported
+from outpost.worker.processes.warden import readable
 from outpost.worker.registry import Code
-from outpost.worker.warden import readable
 
 _TIME_TO_EXIT = 15.0
 _TIME_TO_FLUSH = 2.0  # what an exiting process gets beyond the worker's own grace

@@ -18,12 +18,12 @@ from outpost.store.leases import Claim, Report, Standing
 from outpost.store.outages import persist
 from outpost.store.store import Store
 from outpost.worker.board import Board
-from outpost.worker.channel import Channel
 from outpost.worker.execution import execute, log_ending, post
 from outpost.worker.process_state import ProcessState
+from outpost.worker.processes.channel import Channel
+from outpost.worker.processes.wear import Wear
 from outpost.worker.registry import Registry
 from outpost.worker.results import Ending
-from outpost.worker.wear import Wear
 from outpost.workflows.attempts import django_connections
 from outpost.workflows.attempts.exits import exit_if_forked
 from outpost.workflows.attempts.subprocesses import Subprocesses
