@@ -3,10 +3,12 @@
 import os
 import resource
 import signal
+import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import _signal  # type: ignore[import]
@@ -14,6 +16,8 @@ import _signal  # type: ignore[import]
 _SIGNALS = sorted({*range(1, 32)} - {signal.SIGKILL, signal.SIGSTOP})
 _LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+
+_set_by_imports: list[tuple[bytes, bytes]] = []
 
 
 class _Part(NamedTuple):
@@ -35,12 +39,17 @@ class ProcessState:
         # A timer that runs already is the host's, such as a stock RQ worker's deadline.
         self._timers = [each for each in _TIMERS if not any(signal.getitimer(each))]
         self._parts = [(part, part.read()) for part in _PARTS]
+        self._environment = next(saved for part, saved in self._parts if part.name == "environment")
+        _watch_imports()
+        _set_by_imports.clear()
 
     def restore(self) -> str:
         """Names what could not be put back, such as privileges that a job has given up."""
         for timer in self._timers:
             signal.setitimer(timer, 0)
         os.umask(self._umask)
+        while _set_by_imports:
+            self._environment.update([_set_by_imports.pop(0)])
         for part, saved in self._parts:
             if part.read() != saved:
                 with suppress(Exception):
@@ -60,6 +69,27 @@ class ProcessState:
         for descriptor in (*self._directories, *self._streams.values()):
             with suppress(OSError):
                 os.close(descriptor)
+
+
+@cache
+def _watch_imports() -> None:
+    """A module that a job imports stays, and so must the variables that it sets for itself."""
+    put = os.putenv
+
+    def putenv(name: Any, value: Any, /) -> None:
+        put(name, value)
+        if any(f.f_code.co_name == "_find_and_load" for f, _ in traceback.walk_stack(None)):
+            _set_by_imports.append((os.fsencode(name), os.fsencode(value)))
+
+    os.putenv = putenv
+
+
+def _get_streams() -> list[tuple[Any, bool]]:
+    return [(each, getattr(each, "closed", False)) for each in (sys.stdout, sys.stderr)]
+
+
+def _set_streams(saved: list[tuple[Any, bool]]) -> None:
+    sys.stdout, sys.stderr = (each for each, _ in saved)
 
 
 def _set_environment(saved: dict[bytes, bytes]) -> None:
@@ -90,6 +120,7 @@ def _set_identity(saved: tuple[int, int, int, int]) -> None:
 _PARTS = [
     _Part("user", lambda: (os.getuid(), os.geteuid(), os.getgid(), os.getegid()), _set_identity),
     _Part("environment", os.environ._data.copy, _set_environment),  # type: ignore[attr-defined]
+    _Part("standard streams", _get_streams, _set_streams),
     _Part("signal handlers", lambda: [*map(_signal.getsignal, _SIGNALS)], _set_handlers),
     _Part(
         "signal mask",

@@ -10,8 +10,16 @@ from typing import Any
 import structlog
 
 from outpost.model.outcome import Outcome
-from outpost.workflows.attempts import asyncio_tasks, django_connections, event_loop, threads
-from outpost.workflows.attempts.attempt import Attempt, context_origin
+from outpost.workflows.attempts import (
+    asyncio_tasks,
+    django_connections,
+    event_loop,
+    greenlets,
+    pools,
+    subprocesses,
+    threads,
+)
+from outpost.workflows.attempts.attempt import Attempt, context_origin, real_time
 from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit
 from outpost.workflows.attempts.steps import Steps
 from outpost.workflows.context import Context
@@ -54,8 +62,8 @@ def run_attempt(function: Function, ctx: Context, condition: Function | None = N
 
 @cache
 def _install() -> None:
-    threads.install()
-    asyncio_tasks.install()
+    for kind in (asyncio_tasks, greenlets, pools, subprocesses, threads):
+        kind.install()
 
 
 def _call(function: Function, ctx: Context) -> Any:
@@ -82,15 +90,22 @@ def _finish_steps(steps: Steps) -> None:
 
 def _stop_the_rest(ctx: Context, began: float, error: BaseException | None) -> None:
     attempt, steps = ctx._attempt, ctx._attempt.steps
-    attempt.over = True
-    threads.withdraw_pool_work(attempt)
-    # Where no parent process watches, a timeout or a Ctrl+C arrives as an exception.
-    forced = isinstance(error, KeyboardInterrupt | Interrupted) and not attempt.interruption
+    # After Ctrl+C async code is still running, and stops at its next step as in a deploy.
+    attempt.must_stop, attempt.over = True, not isinstance(error, KeyboardInterrupt)
+    pools.withdraw(attempt)
+    ended = partial(_have_ended, attempt)
+    # Where no parent process watches, a timeout arrives as an exception.
+    timed_out = isinstance(error, Interrupted) and not attempt.interruption
     try:
-        if steps and not forced:
-            # First, since a step may need any of the other things that the attempt started.
-            _wait_until(partial(_have_ended, steps, attempt))
+        # First, since a step may need any of the other things that the attempt started.
+        while steps and not (timed_out or _wait_until(ended, ctx._delivery.store.settings.grace)):
+            if isinstance(error, KeyboardInterrupt):
+                break
+            log.warning("waiting_for_steps")
+            steps.cancel(starved_only=True)
+            time.sleep(0.1)
     finally:
+        attempt.over = True
         left = _cancel_and_await(ctx)
         attempt.closed = True
         django_connections.close_broken()
@@ -101,9 +116,11 @@ def _stop_the_rest(ctx: Context, began: float, error: BaseException | None) -> N
             ctx._delivery.watch.must_replace = True
 
 
-def _have_ended(steps: Steps, attempt: Attempt) -> bool:
+def _have_ended(attempt: Attempt) -> bool:
     """With the lease gone, nothing that they do could be saved."""
-    return not steps.in_flight or isinstance(attempt.interruption, LeaseLost)
+    return not (attempt.steps and attempt.steps.in_flight) or isinstance(
+        attempt.interruption, LeaseLost
+    )
 
 
 def _cancel_and_await(ctx: Context) -> str:
@@ -116,25 +133,31 @@ def _cancel_and_await(ctx: Context) -> str:
         asyncio_tasks.cancel_outermost(attempt)
         return not asyncio_tasks.still_running(attempt)
 
-    def threads_ended() -> bool:
-        threads.withdraw_pool_work(attempt)
-        return not (threads.still_running(attempt) or (steps and steps.in_flight))
+    def at_work() -> str:
+        pools.withdraw(attempt)
+        in_pool = "work in a pool" * pools.still_running(attempt)
+        return (
+            in_pool or threads.still_running(attempt) or "a step" * bool(steps and steps.in_flight)
+        )
 
+    had_greenlets = greenlets.kill(attempt)
     if not _wait_until(tasks_ended, _TIME_FOR_TASKS):
         return "an asyncio task that goes on when it is cancelled"
-    if not _wait_until(threads_ended, _TIME_FOR_THREADS):
-        return threads.still_running(attempt) or "a step"
-    return (
-        "a shared client or pool, which its cancelled tasks may have harmed"
-        if attempt.harmed_shared
-        else ""
-    )
+    if asyncio_tasks.cancel_stranded(attempt):
+        return "an asyncio task on a loop that has stopped"
+    _wait_until(lambda: not at_work(), _TIME_FOR_THREADS)
+    if attempt.harmed_shared or had_greenlets:
+        return at_work() or "a shared client or pool, which stopping its tasks may have harmed"
+    return at_work()
 
 
 def _wait_until(condition: Callable[[], bool], limit: float = float("inf")) -> bool:
-    deadline = time.monotonic() + limit
-    while not condition():
-        if time.monotonic() > deadline:
+    deadline = real_time() + limit
+    while True:
+        began = real_time()
+        if condition():
+            return True
+        if began > deadline:
             return False
-        time.sleep(_LOOK_EVERY)
-    return True
+        # Looking at very many tasks takes long, and they need the interpreter in order to end.
+        time.sleep(_LOOK_EVERY + min(5 * (real_time() - began), 0.2))

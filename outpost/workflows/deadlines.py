@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Container
 
 from outpost.workflows.attempts.attempt import Attempt
 from outpost.workflows.delivery import Delivery
@@ -43,14 +44,18 @@ class Deadlines:
             overdue = {key: due for key, due in self._deadlines.items() if due < now}
             if not overdue:
                 return False
-            beside = [each for key, each in [*self._attempts.items()] if key not in overdue]
-            for attempt in beside:
-                attempt.must_stop = True
             in_time = now < min(overdue.values()) + self._delivery.store.settings.grace
-            if in_time and any(each.steps and each.steps.in_flight for each in beside):
+            if self.stop_at_next_step(but=overdue) and in_time:
                 self._not_before = now
                 self._post()
         return True
+
+    def stop_at_next_step(self, but: Container[str] = ()) -> bool:
+        """Returns whether any of those tasks still has a step in flight."""
+        attempts = [each for key, each in [*self._attempts.items()] if key not in but]
+        for attempt in attempts:
+            attempt.must_stop = True
+        return any(each.steps and each.steps.in_flight for each in attempts)
 
     def close(self) -> None:
         """A thread that outlives the delivery must not touch the next job's deadline."""

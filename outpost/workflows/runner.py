@@ -48,6 +48,9 @@ def run_workflow(workflow: Workflow, delivery: Delivery) -> Outcome:
         runner = _Runner(workflow, delivery, saved)
         try:
             runner.run()
+        except KeyboardInterrupt:
+            runner.finish_steps()
+            raise
         finally:
             saved.closed = True
             runner.abandon()
@@ -75,6 +78,7 @@ class _Runner:
         self._failed: list[str] = []
         self._cause: BaseException | None = None
         self._interrupted = False
+        self._overdue = False  # a task has passed its timeout, so the others were told to stop
 
     def run(self) -> None:
         self._charge_timeout()
@@ -146,7 +150,7 @@ class _Runner:
         if self._ready and (watch.stopping or watch.cancelled):
             self._interrupted = True
         starting: list[Task] = []
-        if not (self._interrupted or self._given_up or watch.must_replace):
+        if not (self._interrupted or self._given_up or self._overdue or watch.must_replace):
             while self._ready and len(self._running) < self._workflow.concurrency:
                 key = heapq.heappop(self._ready)[1]
                 self._running[key] = now
@@ -162,6 +166,11 @@ class _Runner:
         context = contextvars.copy_context()
         self._threads[task.key] = threads.start_unowned(run, f"task {task.key}")
 
+    def finish_steps(self) -> None:
+        deadline = time.monotonic() + self._delivery.store.settings.grace
+        while self._deadlines.stop_at_next_step() and time.monotonic() < deadline:
+            time.sleep(LOOK_EVERY)
+
     def abandon(self) -> None:
         """If the delivery was cut short, give the tasks in other threads a moment to stop."""
         self._deadlines.close()
@@ -171,7 +180,7 @@ class _Runner:
             self._delivery.watch.must_replace |= self._threads[key].is_alive()
 
     def _await_one(self) -> None:
-        self._interrupted |= self._deadlines.spare_steps()
+        self._overdue |= self._deadlines.spare_steps()
         wait = (self._waiting[0][0] - self._saved.now()) / 1000 if self._waiting else LOOK_EVERY
         try:
             attempt = self._inbox.get(timeout=min(max(wait, 0.001), LOOK_EVERY))
@@ -247,6 +256,8 @@ class _Runner:
     def _close(self) -> None:
         if not self._given_up and (self._interrupted or self._ready or self._waiting):
             self._saved.save({})
+            if self._overdue:
+                raise Postponed(0, "a task only just met its timeout")
             if self._interrupted:
                 raise Interrupted
             if self._ready:

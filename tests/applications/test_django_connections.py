@@ -7,7 +7,7 @@ from outpost import Retry
 from tests.support.waiting import ended, eventually
 
 JOBS = """
-import asyncio, os, django, outpost
+import asyncio, os, threading, django, outpost
 from django.conf import settings
 
 url = __import__("urllib.parse").parse.urlsplit(os.environ["URL"])
@@ -43,6 +43,14 @@ wide = outpost.Workflow("wide", concurrency=2)
 for number in range(6):
     wide.task(key=f"plain-{number}")(plain.function)
     wide.task(key=f"awaited-{number}")(awaited.function)
+
+@outpost.handler
+def many_threads(ctx):
+    for _ in range(150):
+        (thread := threading.Thread(target=plain, args=[ctx])).start()
+        thread.join()
+    with connection.cursor() as cursor:
+        return cursor.execute("SELECT count(*) FROM pg_stat_activity").fetchone()[0]
 
 def lose_connection(ctx):
     if ctx.attempt == 1:
@@ -88,3 +96,18 @@ def test_a_tasks_retry_gets_a_new_connection(queue, start):
     start(0)
     queue.publish(id="j", handler="retried", retry=Retry(1))
     assert ended(queue, "j").error is None
+
+
+def test_the_connections_of_ended_threads_are_closed_within_a_job(queue, start):
+    start(0)
+    queue.publish(id="j", handler="many_threads")
+    assert ended(queue, "j", 60).result < 20
+
+
+def test_django_that_is_imported_but_never_configured_does_no_harm(queue, project):
+    project.write(
+        "jobs.py", "import django.db.backends.base.base, outpost\nh = outpost.handler('h')(id)"
+    )
+    queue.publish(id="j", handler="h")
+    project.run("worker", "jobs", "--burst")
+    assert (queue.job("j").status, queue.job("j").attempts) == ("success", 1)

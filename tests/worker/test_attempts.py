@@ -64,6 +64,8 @@ async def fan(ctx):
         "threading.Thread(target=tick, daemon=True).start()",
         "threading.Timer(0.5, tick).start()",
         "pool.submit(tick)",
+        "__import__('multiprocessing').Pool(1).apply_async(tick)",
+        "__import__('concurrent.futures').futures.ProcessPoolExecutor(1).submit(tick)",
         "asyncio.get_running_loop().run_in_executor(None, tick)",
         "asyncio.create_task(stubborn())",
         "subprocess.Popen(TICK, shell=True)",
@@ -162,10 +164,11 @@ def test_a_failed_task_spares_the_subprocess_of_the_one_beside_it(queue, serve):
         def flaky(ctx):
             time.sleep(0.1)
             assert ctx.attempt == 2
+            mark("retried")
 
         @flow.task
         def export(ctx):
-            return subprocess.run(["sleep", "0.5"]).returncode
+            return subprocess.run("until [ -e marks ]; do sleep 0.02; done", shell=True).returncode
         """
     )
     queue.publish(id="j", handler="flow")
@@ -205,6 +208,114 @@ def test_in_a_tests_own_process_a_failure_kills_only_what_the_job_started(queue,
     with left[0] as connection:  # its process is a grandchild of this one, and just as new
         assert connection.execute("SELECT 1").fetchone() == (1,)
     assert left[1].wait(5) == -signal.SIGKILL
+
+
+def test_a_failure_spares_a_shared_process_pool_where_the_process_stays(project):
+    project.write(
+        "jobs.py",
+        """
+        from concurrent.futures import ProcessPoolExecutor
+        from outpost import Retry, Workflow
+
+        flow, pool = Workflow("flow"), ProcessPoolExecutor(1)
+
+        @flow.task(retry=Retry(2))
+        def task(ctx):
+            assert pool.submit(abs, ctx.attempt).result() == 2
+        """,
+    )
+    assert project.run("run", "flow", "jobs").returncode == 0
+
+
+def test_tasks_on_a_loop_that_a_failed_job_stopped_do_not_run_in_the_next(queue, project, serve):
+    serve(
+        """
+        async def call(number, name):
+            await asyncio.sleep(0.1 * number)
+            assert number or name == "good"
+            mark(name)
+
+        @handler
+        def fan(ctx):
+            calls = asyncio.gather(*(call(number, ctx.job_id) for number in range(3)))
+            asyncio.get_event_loop().run_until_complete(calls)
+        """
+    )
+    queue.publish_many({"id": name, "handler": "fan"} for name in ("bad", "good"))
+    assert (ended(queue, "good").status, project.marks()) == ("success", ["good"] * 3)
+
+
+def test_a_redis_outage_does_not_make_the_steps_beside_a_save_time_out(
+    queue, redis, project, serve
+):
+    serve(
+        """
+        flow = Workflow("flow")
+
+        async def pay(number):
+            mark(number)
+            await asyncio.to_thread(wait_for, "gate")
+            async with asyncio.timeout(1):
+                for _ in range(2 * number):
+                    await asyncio.sleep(0.05)
+
+        @flow.task(retry=Retry(2))
+        async def bill(ctx):
+            await asyncio.gather(*(ctx.step(str(n), lambda n=n: pay(n)) for n in range(3)))
+        """
+    )
+    queue.publish(id="j", handler="flow")
+    eventually(lambda: len(project.marks()) == 3)
+    redis.execute_command("CLIENT", "PAUSE", 2000, "WRITE")
+    project.write("gate")
+    assert (ended(queue, "j").status, sorted(project.marks())) == ("success", [*"012"])
+
+
+@pytest.mark.parametrize("command", ["worker", "run"])
+def test_a_stop_while_steps_are_being_started_cuts_none_off_from_its_client(
+    queue, project, command
+):
+    project.write(
+        "jobs.py",
+        """
+        import asyncio, os, httpx, outpost
+        flow = outpost.Workflow("flow")
+
+        @flow.task
+        async def bill(ctx):
+            async def pay(number):
+                await client.post(f"/{number}")
+
+            async with httpx.AsyncClient(base_url=os.environ["URL"], trust_env=False) as client:
+                steps = []
+                for n in range(8):
+                    steps.append(asyncio.create_task(ctx.step(str(n), lambda n=n: pay(n))))
+                    await asyncio.sleep(0.1)
+                await asyncio.gather(*steps)
+        """,
+    )
+    queue.publish(id="j", handler="flow")
+    arguments = ["run", "flow", "jobs", "--run-id=r"] if command == "run" else ["worker", "jobs"]
+    with running_provider(latency=0.4) as provider:
+        first = project.start(*arguments, URL=provider.url)
+        eventually(lambda: len(provider.charges) >= 2)
+        first.stop()
+        project.run(*arguments, *["--burst"] * (command == "worker"), URL=provider.url)
+    assert sorted(provider.charges) == [*"01234567"]
+
+
+def test_a_script_that_exits_cleanly_on_a_signal_has_not_succeeded(queue, serve):
+    serve(
+        """
+        @handler
+        def script(ctx):
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(300)
+        """
+    )
+    queue.publish(id="j", handler="script")
+    assert ended(queue, "j").status == "failed"
 
 
 def test_a_shared_httpx_client_outlives_the_failures_of_its_jobs(queue, serve):
@@ -332,10 +443,12 @@ def test_an_async_job_that_watches_for_a_cancel_is_left_to_clean_up(queue, proje
         "await asyncio.gather(*map(invoice, range(6)))",
         "await asyncio.gather(*map(invoice, range(6)), return_exceptions=True)",
         "await asyncio.wait([*map(asyncio.create_task, map(invoice, range(6)))])",
+        "ThreadPool(3).map(lambda number: asyncio.run(invoice(number)), range(6), 1)",
     ],
 )
 def test_a_deploy_in_the_middle_of_steps_drops_and_repeats_none(queue, project, serve, together):
     code = f"""
+from multiprocessing.pool import ThreadPool
 flow = Workflow("flow")
 
 @flow.task

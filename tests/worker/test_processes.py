@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import urllib.error
@@ -128,6 +129,17 @@ def test_a_module_that_stops_importing_stops_the_worker_and_charges_no_job(queue
     assert ("queued", 0) in outcomes <= {("queued", 0), ("success", 1)}
 
 
+def test_a_lone_process_may_bind_a_port_at_import(queue, project, serve):
+    code = "import socket\nserver = socket.create_server(('127.0.0.1', int(os.environ['PORT'])))"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    worker = serve(code + PID, PORT=port, OUTPOST_MAX_JOBS_PER_CHILD="2")
+    assert len({entry.result for entry in run_all(queue, "pid", range(5))}) == 3
+    assert worker.stop() == 0
+    done = project.run("worker", "jobs", "--concurrency=2", PORT=port)
+    assert done.returncode == 1 and "use --preload" in done.stderr
+
+
 def test_jobs_go_on_while_a_replacement_imports(queue, project, serve):
     code = """
 if os.path.exists("slow"):
@@ -185,7 +197,18 @@ def green(ctx):
     return os.getpid()
 
 flow = outpost.Workflow("flow", concurrency=2)
-flow.task(key="plain")(lambda ctx: ctx.step("a", lambda: 1))
+
+@flow.task
+def plain(ctx):
+    key = lambda: gevent.spawn(lambda: ctx.idempotency_key).get()
+    return len({ctx.step(name, key) for name in "abc"})
+
+@outpost.handler
+def leave(ctx):
+    gevent.spawn_later(0.1, lambda: open("marks", "w").write("too late"))
+    raise ValueError
+
+nap = outpost.handler("nap")(lambda ctx: time.sleep(0.3))
 
 @flow.task
 async def awaited(ctx):
@@ -199,7 +222,12 @@ def test_a_worker_whose_modules_use_gevent_runs_on_through_replacements(queue, p
     entries = run_all(queue, "green", range(20))
     assert [each.status for each in entries] == ["failed", *["success"] * 4] * 4
     assert len({each.result for each in entries} - {None}) == 4
-    assert run_all(queue, "flow", [0])[0].result == {"plain": 1, "awaited": 2}
+    assert run_all(queue, "flow", [0])[0].result == {"plain": 3, "awaited": 2}
+    assert [run_all(queue, name, [0])[0].status for name in ("leave", "nap")] == [
+        "failed",
+        "success",
+    ]
+    assert project.marks() == []
     assert worker.stop() == 0
     assert not worker.events("child_died")
 
@@ -262,6 +290,18 @@ def test_what_a_job_changes_in_its_process_is_put_back_but_globals_stay(queue, s
     first, _, third = run_all(queue, "change", range(3))
     assert third.result == [first.result[0], 3]
     worker.await_event("job_finished", job_id="change-2")
+
+
+def test_a_module_that_a_job_imports_keeps_the_variables_that_it_sets(queue, project, serve):
+    project.write("lazy.py", "import os\nos.environ['MODEL_HOME'] = 'models'")
+    serve("use = handler('use')(lambda ctx: __import__('lazy') and os.environ['MODEL_HOME'])")
+    assert [each.result for each in run_all(queue, "use", range(2))] == ["models"] * 2
+
+
+@pytest.mark.parametrize("harm", ["sys.stdout.close()", "setattr(sys, 'stdout', None)"])
+def test_the_next_job_can_print(queue, serve, harm):
+    serve(f"talk = handler('talk')(lambda ctx: [sys.stdout.write('said'), {harm}] and None)")
+    assert [each.error for each in run_all(queue, "talk", range(3))] == [None] * 3
 
 
 def test_a_process_that_a_job_has_changed_for_good_is_replaced(queue, serve):

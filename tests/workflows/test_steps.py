@@ -3,13 +3,18 @@
 import asyncio
 import hashlib
 import json
+import multiprocessing.pool
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
+import anyio
 import httpx
 import pytest
+from freezegun import freeze_time
 
 from outpost import Retry, Workflow
 from outpost.store import runs
@@ -47,7 +52,7 @@ def test_each_step_has_its_own_key_and_the_task_keeps_the_one_it_had(run):
 
 
 def test_a_steps_key_follows_it_into_tasks_threads_and_retries(run):
-    seen, pool = {}, ThreadPoolExecutor(1)
+    seen, pool, old_pool = {}, ThreadPoolExecutor(1), multiprocessing.pool.ThreadPool(1)
 
     async def task(ctx):
         async def step(name):
@@ -64,12 +69,14 @@ def test_a_steps_key_follows_it_into_tasks_threads_and_retries(run):
             await asyncio.get_running_loop().run_in_executor(pool, note)
             (thread := threading.Thread(target=note)).start()
             thread.join()
+            old_pool.apply(note)
             assert ctx.attempt == 2
 
         await asyncio.gather(*(ctx.step(name, lambda name=name: step(name)) for name in "abc"))
 
-    assert run(task, retry=Retry(2)).status == "success"
-    assert [(len(keys), len({*keys})) for keys in seen.values()] == [(10, 1)] * 3
+    with pool, old_pool:
+        assert run(task, retry=Retry(2)).status == "success"
+    assert [(len(keys), len({*keys})) for keys in seen.values()] == [(12, 1)] * 3
     assert len({keys[0] for keys in seen.values()}) == 3
 
 
@@ -113,10 +120,22 @@ async def with_timeouts(calls):
     await asyncio.gather(*(asyncio.wait_for(call, 20) for call in calls))
 
 
-@pytest.mark.parametrize("own_loop", [False, True], ids=["async", "asyncio.run"])
+async def with_anyio(calls):
+    async with anyio.create_task_group() as group:
+        for call in calls:
+            group.start_soon(lambda call=call: call)
+
+
+def on_a_bare_loop(coroutine):
+    with closing(asyncio.get_event_loop_policy().new_event_loop()) as loop:
+        return loop.run_until_complete(coroutine)
+
+
+@pytest.mark.parametrize("own_loop", [None, asyncio.run, on_a_bare_loop])
 @pytest.mark.parametrize("where", ["in its step", "outside its step"])
 @pytest.mark.parametrize(
-    "together", [with_gather, with_a_task_group, with_as_completed, with_wait, with_timeouts]
+    "together",
+    [with_gather, with_a_task_group, with_as_completed, with_wait, with_timeouts, with_anyio],
 )
 def test_steps_in_flight_are_saved_before_a_failure_closes_their_client(
     run, together, where, own_loop
@@ -142,7 +161,7 @@ def test_steps_in_flight_are_saved_before_a_failure_closes_their_client(
             await together([invoice(number) for number in range(10)])
 
     with running_provider() as provider:
-        task = (lambda ctx: asyncio.run(bill(ctx))) if own_loop else bill
+        task = (lambda ctx: own_loop(bill(ctx))) if own_loop else bill
         assert run(task, retry=Retry(3, on=ConnectionError)).status == "success"
     assert sorted(map(int, provider.charges)) == [*range(10)]
 
@@ -165,7 +184,35 @@ def test_steps_in_a_shared_pool_finish_and_those_in_line_do_not_begin(run, store
     assert sorted(map(int, saved)) == sorted(paid) in ([1, 2], [1, 2, 3])
 
 
-def test_a_failure_in_the_body_of_a_task_group_cuts_no_step_short(run):
+@pytest.mark.parametrize("others", ["in threads", "in tasks"])
+def test_a_step_that_fails_in_the_tasks_body_waits_for_those_that_share_its_client(run, others):
+    def fail_once(ctx):
+        time.sleep(0.05)
+        assert ctx.attempt == 2
+
+    def in_threads(ctx):
+        with ThreadPoolExecutor() as pool, httpx.Client(verify=False, trust_env=False) as client:
+            pay = lambda name: client.post(f"{provider.url}/{name}").status_code  # noqa: E731
+            steps = [pool.submit(ctx.step, name, partial(pay, name)) for name in "abc"]
+            ctx.step("check", partial(fail_once, ctx))
+            return [step.result() for step in steps]
+
+    async def in_tasks(ctx):
+        async def pay(name):
+            await client.post(f"{provider.url}/{name}")
+
+        async with httpx.AsyncClient(verify=False, trust_env=False) as client:
+            steps = [asyncio.create_task(ctx.step(name, partial(pay, name))) for name in "abc"]
+            await ctx.step("check", lambda: asyncio.to_thread(fail_once, ctx))
+            await asyncio.gather(*steps)
+
+    with running_provider(latency=0.3) as provider:
+        entry = run(in_threads if others == "in threads" else in_tasks, retry=Retry(2))
+    assert (entry.status, sorted(provider.charges)) == ("success", [*"abc"])
+
+
+@pytest.mark.parametrize("error", [ValueError, TimeoutError])
+def test_a_failure_in_the_body_of_a_task_group_cuts_no_step_short(run, error):
     paid = []
 
     async def pay():
@@ -174,11 +221,41 @@ def test_a_failure_in_the_body_of_a_task_group_cuts_no_step_short(run):
 
     async def task(ctx):
         async with asyncio.TaskGroup() as group:
-            group.create_task(ctx.step("pay", pay))
+            group.create_task(ctx.step("a", pay))
+            group.create_task(asyncio.wait_for(ctx.step("b", pay), 60))
             await asyncio.sleep(0.01)
-            assert ctx.attempt == 2
+            if ctx.attempt == 1:
+                raise error
 
-    assert (run(task, retry=Retry(2)).status, paid) == ("success", [1])
+    assert (run(task, retry=Retry(2)).status, paid) == ("success", [1, 1])
+
+
+@pytest.mark.parametrize("together", [with_gather, with_a_task_group])
+def test_a_step_that_waits_for_a_failed_producer_is_given_up(run, store, together):
+    store.settings = store.settings.model_copy(update={"grace": 0.2})
+
+    async def produce():
+        await asyncio.sleep(0.01)
+        raise OSError("the source broke")
+
+    async def task(ctx):
+        await together([produce(), ctx.step("upload", asyncio.Queue().get)])
+
+    assert "the source broke" in run(task).error
+
+
+def test_steps_go_on_after_a_handled_failure_under_a_frozen_clock(run):
+    async def broken():
+        raise ValueError
+
+    async def task(ctx):
+        try:
+            await asyncio.gather(ctx.step("a", lambda: asyncio.sleep(0)), ctx.step("b", broken))
+        except ValueError:
+            return await ctx.step("refund", lambda: asyncio.sleep(0, "refunded"))
+
+    with freeze_time("2023-01-01"):
+        assert run(task).result == {"t": "refunded"}
 
 
 @pytest.mark.parametrize(("seconds", "calls"), [(0.2, 1), (300, 2)], ids=["slow", "hung"])

@@ -5,8 +5,10 @@ import ctypes
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -21,7 +23,6 @@ from outpost.worker.board import Board
 from outpost.worker.processes.channel import Channel
 from outpost.worker.processes.child import Assignment, Child, Woken
 from outpost.worker.registry import Code
-from outpost.workflows.attempts.exits import flush_output
 
 _LOG_PATIENCE = 0.1
 _TIME_FOR_THREADS = 5.0
@@ -30,6 +31,7 @@ _TIME_FOR_THREADS = 5.0
 def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Channel) -> int:
     board.pid, began = os.getpid(), time.monotonic()
     log_output.wait_at_most(_LOG_PATIENCE)
+    atexit.register(log_output.flush)  # the first registered runs last
     try:
         code = load()
     except (OutpostError, TriggerError) as error:
@@ -57,18 +59,17 @@ def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Ch
 def _exit(wait_for_threads: bool) -> NoReturn:
     """As any program does: wait for threads, run `atexit` functions, and close what is open."""
 
-    def without_threads(*_: object) -> NoReturn:
-        atexit._run_exitfuncs()
-        flush_output()
-        log_output.flush()
-        os._exit(0)
+    def give_up(*_: object) -> NoReturn:
+        raise Woken
 
-    if not wait_for_threads:
-        without_threads()
-    signal.signal(signal.SIGALRM, without_threads)
-    signal.setitimer(signal.ITIMER_REAL, _TIME_FOR_THREADS)
-    atexit.register(log_output.flush)
-    atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)  # the last registered runs first
+    if wait_for_threads:
+        with suppress(Woken):
+            signal.signal(signal.SIGALRM, give_up)
+            signal.setitimer(signal.ITIMER_REAL, _TIME_FOR_THREADS)
+            threading._shutdown()  # type: ignore[attr-defined]
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    # Python calls it again, and would wait without limit.
+    threading._shutdown = lambda: None  # type: ignore[attr-defined]
     # Not SystemExit, which would unwind through the worker's own clean-up, copied by the fork.
     # The stack keeps the modules' variables alive, and Python clears only those of live modules.
     modules = [*sys.modules.values()]

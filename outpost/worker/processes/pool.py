@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+import structlog
+
 from outpost.model.errors import InvalidInput, OutpostError
 from outpost.model.health import STALLED_AFTER
 from outpost.model.settings import Settings
@@ -19,6 +21,8 @@ _TIME_TO_EXIT = 15.0
 _TIME_TO_FLUSH = 2.0  # what an exiting process gets beyond the worker's own grace
 _PAUSE_AFTER_DEATH = 1.0
 _SILENT_AFTER = 15.0
+
+log = structlog.get_logger()
 
 
 class Pool:
@@ -35,6 +39,7 @@ class Pool:
         self.load = preloaded(load) if settings.preload else load
         self._wanted = settings.concurrency
         self._keeps_spare = False
+        self._overlaps = True  # whether a process may import while its predecessor lives
         self._not_before = 0.0
         self._kill_at: float | None = None
 
@@ -107,7 +112,7 @@ class Pool:
             activate(active[-1])
         retiring = [each for each in active if each.board.wants_successor]
         for place, process in enumerate(retiring):
-            process.board.has_successor = place < len(spares)
+            process.board.has_successor = place < len(spares) or not self._overlaps
         if self._wanted and now < self._not_before and burst:
             raise OutpostError("the worker's child process keeps failing; see the log above")
         if self._wanted and now >= self._not_before:
@@ -115,6 +120,8 @@ class Pool:
             needed = self._wanted + max(len(retiring), self._keeps_spare)
             # Processes that are slow to exit must not pile up.
             room = 3 * self._settings.concurrency + 2 - len(self.processes)
+            if not self._overlaps:
+                room = self._wanted - len(self.processes)
             for _ in range(min(needed - (len(self.processes) - exiting), room)):
                 self._add()
 
@@ -145,7 +152,9 @@ class Pool:
         condemned = process.overseer.look()
         past_grace = -1.0 if self._kill_at is None else now - self._kill_at
         if process.state == "exiting":
-            return now > process.since + _TIME_TO_EXIT or past_grace > _TIME_TO_FLUSH
+            # One that has handed over a report posts its own deadlines.
+            late = condemned if process.board.serial else now > process.since + _TIME_TO_EXIT
+            return late or past_grace > _TIME_TO_FLUSH
         if process.state != "active":
             return False
         busy = bool(process.board.serial)
@@ -169,8 +178,19 @@ class Pool:
         if job := process.collect():
             self.unreported.append(job)
         if process.load_error:
-            self.error = self.error or InvalidInput(process.load_error)
+            self._import_failed(process.load_error)
         elif process.broken:
             self._not_before = time.monotonic() + _PAUSE_AFTER_DEATH
         # A kill or a crash gives no notice, and where there was one there will be more.
         self._keeps_spare |= not (process.planned or self._settings.preload)
+
+    def _import_failed(self, error: str) -> None:
+        if self._overlaps and self._settings.concurrency == 1 and self.declared.handlers:
+            # Perhaps only because the process before it holds something, such as a port.
+            log.warning("import_failed", error=error, next_try="once the present process has gone")
+            self._overlaps = False
+        elif self._in("spare") and not self.declared.handlers:
+            hint = "It did import in the first process. If it can run only once, use --preload"
+            self.error = self.error or InvalidInput(f"{error}. {hint}")
+        else:
+            self.error = self.error or InvalidInput(error)

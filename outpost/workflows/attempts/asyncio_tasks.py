@@ -5,7 +5,7 @@ import dis
 import inspect
 import os
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial, wraps
@@ -17,27 +17,49 @@ from outpost.workflows.attempts.exits import exit_if_forked
 
 Task = asyncio.Task[Any]
 
+_HANDOVERS = ("Queue.get", "Queue.put", "Queue.join", "Event.wait", "Condition.wait")
+
 
 @dataclass(slots=True)
 class TaskRecord:
     parent: Task | None
     by_library: bool = False  # a library started it, to run code of its own
     private: bool = True  # it is surely no part of something that later jobs share
-    cancelled: bool = False
+    has_children: bool = False
+    cancelled: bool = False  # by outpost
+    cancelled_by_failure: bool = False  # by code that was handling an exception, as a TaskGroup
+
+
+class _OwnedTask(asyncio.Task[Any]):
+    record: TaskRecord
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not isinstance(sys.exception(), asyncio.CancelledError | None):
+            self.record.cancelled_by_failure = True
+        return super().cancel(msg)
 
 
 def install() -> None:
     """Track tasks on the loops that handlers make for themselves too, as `asyncio.run` does."""
-    new_event_loop = asyncio.events.new_event_loop
+    create_task, run = asyncio.BaseEventLoop.create_task, asyncio.Runner.run
 
-    @wraps(new_event_loop)
-    def wrapper() -> asyncio.AbstractEventLoop:
-        loop = new_event_loop()
-        if current_origin() and loop.get_task_factory() is None:
+    def track(loop: asyncio.AbstractEventLoop) -> None:
+        if loop.get_task_factory() is None and current_origin():
             track_tasks(loop, shared=False)
-        return loop
 
-    asyncio.new_event_loop = asyncio.events.new_event_loop = wrapper
+    @wraps(create_task)
+    def creating(loop: asyncio.BaseEventLoop, *args: Any, **kwargs: Any) -> Any:
+        track(loop)
+        return create_task(loop, *args, **kwargs)
+
+    @wraps(run)
+    def running(runner: asyncio.Runner, *args: Any, **kwargs: Any) -> Any:
+        if not asyncio._get_running_loop():
+            track(runner.get_loop())  # which may be no `BaseEventLoop`, as with uvloop
+        return run(runner, *args, **kwargs)
+
+    asyncio.BaseEventLoop.create_task = creating  # type: ignore[method-assign,assignment]
+    asyncio.Runner.run = running  # type: ignore[method-assign,assignment]
 
 
 def track_tasks(loop: asyncio.AbstractEventLoop, *, shared: bool) -> None:
@@ -52,6 +74,35 @@ def adopt(attempt: Attempt, task: Task, record: TaskRecord) -> None:
 
 def in_background_task(attempt: Attempt) -> bool:
     return _is_background(attempt, _current_task())
+
+
+def has_children(attempt: Attempt) -> bool:
+    """Whether the current task has started others, which its exception could pull things from."""
+    record = attempt.tasks.get(_current_task())  # type: ignore[arg-type]
+    return bool(record and record.has_children)
+
+
+def is_cancelled_by_failure(attempt: Attempt) -> bool:
+    return any(record.cancelled_by_failure for _, record in _lineage(attempt, _current_task()))
+
+
+def waits_for_another_task(attempt: Attempt, task: Task) -> bool:
+    """Whether the user's code has stopped on an asyncio queue or event."""
+    names = {frame.f_code.co_qualname for frame in _frames(task)}
+    return not names.isdisjoint(_HANDOVERS) and not _is_in_library(attempt, task)
+
+
+def cancel_stranded(attempt: Attempt) -> bool:
+    """Those on a loop that its owner has stopped would go on when a later job runs that loop."""
+    stranded = [
+        task
+        for task in [*attempt.tasks]
+        if not (task.done() or task.get_loop().is_running() or task.get_loop().is_closed())
+        and not _is_background(attempt, task)
+    ]
+    for task in stranded:
+        task.cancel()
+    return bool(stranded)
 
 
 def still_running(attempt: Attempt) -> list[Task]:
@@ -80,39 +131,50 @@ def _cancel_on_this_loop(attempt: Attempt) -> None:
     loop = asyncio.get_running_loop()
     running = {t: attempt.tasks[t] for t in still_running(attempt) if t.get_loop() is loop}
     chosen = {t: r for t, r in running.items() if not r.cancelled and r.parent not in running}
-    for task, record in running.items() if chosen else ():
-        if task in chosen and not (record.private or _waiters(task)):
-            attempt.harmed_shared = True
+    in_library = {task for task in running if chosen and _is_in_library(attempt, task)}
+    for task in in_library:
         # Pools, httpx's among them, can lose a connection for good if its user is cancelled just
         # as it changes hands. A task that is waiting, and is cancelled in the order below, is safe.
         is_waiting = task._fut_waiter and not task._fut_waiter.done()  # type: ignore[attr-defined]
-        is_safe = is_waiting and (task in chosen or record.by_library)
-        if not (is_safe or record.cancelled) and _is_in_library(attempt, task):
-            attempt.harmed_shared = True
-    # The latest first, so that those in line for a connection leave before one comes free.
-    for task, record in reversed(chosen.items()):
-        record.cancelled = True
+        is_safe = is_waiting and (task in chosen or running[task].by_library)
+        attempt.harmed_shared |= not (is_safe or running[task].cancelled)
+    attempt.harmed_shared |= not all(record.private or _waiters(t) for t, record in chosen.items())
+    # In a library the latest go first, so that the line for a connection is empty when one comes
+    # free. asyncio's own locks take quadratic time in that order.
+    latest_first = [task for task in reversed(chosen) if task in in_library]
+    for task in [*latest_first, *(task for task in chosen if task not in in_library)]:
+        chosen[task].cancelled = True
         task.cancel()
 
 
 def _is_in_library(attempt: Attempt, task: Task) -> bool:
     """Whether the task has stopped inside a call to another package than asyncio."""
+    modules = (frame.f_globals for frame in _frames(task))
+    return any(
+        not (
+            each.get("__name__", "").startswith(("asyncio.", "outpost.")) or attempt.is_users(each)
+        )
+        for each in modules
+    )
+
+
+def _frames(task: Task) -> Iterator[FrameType]:
     code: Any = task.get_coro()
     while frame := getattr(code, "cr_frame", None):
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("asyncio", "outpost") and not attempt.is_users(frame.f_globals):
-            return True
+        yield frame
         code = code.cr_await
-    return False
 
 
 def _is_background(attempt: Attempt, task: Task | None) -> bool:
     """Whether it is a library's own upkeep, such as a pool's, or works for such a task."""
+    return any(record.by_library and not _waiters(each) for each, record in _lineage(attempt, task))
+
+
+def _lineage(attempt: Attempt, task: Task | None) -> Iterator[tuple[Task, TaskRecord]]:
+    """The task and its ancestors, as far as they are alive."""
     while task and (record := attempt.tasks.get(task)):
-        if record.by_library and not _waiters(task):
-            return True
+        yield task, record
         task = record.parent
-    return False
 
 
 def _waiters(task: Task) -> list[Callable[..., object]]:
@@ -139,8 +201,11 @@ def _create_task(
         return asyncio.Task(code, loop=loop, **options)
     guarded: Any = _guarded(origin, code, shared)
     guarded.__qualname__ = getattr(code, "__qualname__", "task")  # for asyncio's messages
-    task = asyncio.Task(guarded, loop=loop, **options)
-    adopt(origin[0], task, _describe(origin[0], code))
+    task = _OwnedTask(guarded, loop=loop, **options)
+    task.record = _describe(origin[0], code)
+    adopt(origin[0], task, task.record)
+    if task.record.parent and (parent := origin[0].tasks.get(task.record.parent)):
+        parent.has_children = True
     # Or a task that is cancelled before it begins would be reported as never awaited.
     task.add_done_callback(lambda _: code.close())
     return task
@@ -148,11 +213,14 @@ def _create_task(
 
 def _describe(attempt: Attempt, code: Coroutine[Any, Any, Any]) -> TaskRecord:
     starter: FrameType = sys._getframe(2)
-    while starter.f_back and starter.f_globals.get("__name__", "").startswith("asyncio."):
+    while starter.f_back and starter.f_globals.get("__name__", "").startswith(
+        ("asyncio.", __name__)
+    ):
         starter = starter.f_back
     frame: FrameType | None = getattr(code, "cr_frame", None)
     runs_users_code = bool(frame and attempt.is_users(frame.f_globals))
-    by_library = not (runs_users_code or attempt.is_users(starter.f_globals))
+    is_step = bool(frame and frame.f_globals["__name__"].startswith(__package__))
+    by_library = not (runs_users_code or is_step or attempt.is_users(starter.f_globals))
     # An application's own pool keeps its task in an object, or in a global variable.
     is_method = bool(runs_users_code and frame and frame.f_code.co_varnames[:1] == ("self",))
     in_handler = starter.f_code is getattr(attempt.function, "__code__", None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sysconfig
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,7 @@ class Attempt:
 
     function: Callable[..., Any]
     over = False  # it has failed or was cancelled, so no new step may begin
-    must_stop = False  # at its next step, since a task beside it has timed out
+    must_stop = False  # at its next step, as when a task beside it has timed out
     closed = False  # what starts from here on is not this attempt's
     reads_cancelled = False  # its code looks at `ctx.cancelled`, and so will stop by itself
     harmed_shared = False  # a task was cancelled that later jobs may depend on
@@ -34,11 +35,13 @@ class Attempt:
     interruption: Interrupted | None = None
     subtask_exit: Exception | None = None
     steps: Steps | None = None
+    pools: frozenset[Any] = frozenset()  # of `multiprocessing`, to which it has given work
 
     def __init__(self) -> None:
         self.tasks: dict[Task[Any], TaskRecord] = {}
         self.threads: dict[threading.Thread, bool] = {}  # whether the user's own code started it
         self.pool_work: set[Future[Any]] = set()
+        self.greenlets: set[Any] = set()
 
     def is_users(self, module: Mapping[str, Any]) -> bool:
         """Whether code with these globals is the application's, and not a library's."""
@@ -56,6 +59,11 @@ Origin = tuple[Attempt, str]
 context_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 # A new thread gets no context variables. None stands for a pool's thread between two work items.
 thread_origins: WeakKeyDictionary[threading.Thread, Origin | None] = WeakKeyDictionary()
+
+
+def real_time() -> float:
+    """For waits that must end also in a test that has frozen `time.monotonic`."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
 def latest_origin() -> Origin | None:

@@ -2,26 +2,26 @@
 
 Django keeps a connection for each thread, and `close_old_connections` sees only the caller's. The
 async ORM, `asyncio.to_thread` and concurrent tasks all use other threads. Nothing here imports
-Django unless the application has.
+Django unless the application has, and nothing here raises.
 """
 
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-from outpost.workflows.attempts.threads import is_between_work
+from outpost.workflows.attempts.pools import is_between_work
 
-_BACKEND = "django.db.backends.base.base"
-
-_owners: dict[Any, threading.Thread] = {}
+_owners: weakref.WeakKeyDictionary[Any, weakref.ref[threading.Thread]] = weakref.WeakKeyDictionary()
 
 
 def close_old(*, own: bool) -> None:
     """Call this while no job runs. `own` includes this thread's, which a test case may be using."""
-    if _BACKEND in sys.modules:
+    if "django.db" in sys.modules:
         _track()
         _tend(lambda connection: connection.close_if_unusable_or_obsolete(), own)
 
@@ -41,34 +41,39 @@ def close_broken() -> None:
 
 def close_own() -> None:
     """In a thread that is about to end."""
-    for connection, thread in [*_owners.items()]:
+    for connection, thread in _listed():
         if thread is threading.current_thread():
-            del _owners[connection]
-            with suppress(Exception):
-                connection.close()
+            _share(connection, type(connection).close)
 
 
 @cache
 def _track() -> None:
     def opened(connection: Any, **_: object) -> None:
-        _owners[connection] = threading.current_thread()
+        _tend(None, own=False)
+        _owners[connection] = weakref.ref(threading.current_thread())
 
-    sys.modules["django.db.backends.signals"].connection_created.connect(opened, weak=False)
-    for connection in sys.modules["django.db"].connections.all():
-        opened(connection)
+    # A library such as Sentry's imports Django where nobody has configured it.
+    with suppress(Exception):
+        import_module("django.db.backends.signals").connection_created.connect(opened, weak=False)
+        for connection in sys.modules["django.db"].connections.all(initialized_only=True):
+            opened(connection)
 
 
-def _tend(action: Callable[[Any], object], own: bool) -> None:
-    """A thread that may be at work keeps its connection to itself."""
-    here = threading.current_thread() if _owners else None
-    for connection, thread in [*_owners.items()]:
-        if not thread.is_alive():
-            _owners.pop(connection, None)
-            _share(connection, type(connection).close)
-        elif connection.connection is not None and (
-            own if thread is here else is_between_work(thread)
-        ):
-            _share(connection, action)
+def _listed() -> list[tuple[Any, threading.Thread | None]]:
+    connections = [connection for each in _owners.keyrefs() if (connection := each())]
+    return [(each, thread()) for each in connections if (thread := _owners.get(each))]
+
+
+def _tend(action: Callable[[Any], object] | None, own: bool) -> None:
+    """Closes those of ended threads. A thread that may be at work keeps its own to itself."""
+    for connection, thread in _listed():
+        if not (thread and thread.is_alive()):
+            if _owners.pop(connection, None):
+                _share(connection, type(connection).close)
+        elif action and connection.connection is not None:
+            is_free = own if thread is threading.current_thread() else is_between_work(thread)
+            if is_free:
+                _share(connection, action)
 
 
 def _share(connection: Any, action: Callable[[Any], object]) -> None:

@@ -1,14 +1,25 @@
 """`sys.exit` and `os.fork` in users' code."""
 
+import inspect
 import os
 import sys
 import traceback
 from contextlib import suppress
+from types import FrameType
 
 
 def is_clean_exit(error: BaseException) -> bool:
     """How a script that a handler wraps says that it has succeeded."""
-    return isinstance(error, SystemExit) and error.code in (None, 0)
+    if not isinstance(error, SystemExit) or error.code not in (None, 0):
+        return False
+    return not any(_handles_signal(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _handles_signal(frame: FrameType) -> bool:
+    """A script that exits on SIGTERM has not finished. Its handler was given the caller's frame."""
+    given = inspect.getargvalues(frame)
+    arguments = [*map(given.locals.get, given.args), *given.locals.get(given.varargs or "", ())]
+    return any(type(each) is FrameType for each in arguments)
 
 
 def exit_if_forked(pid: int, error: BaseException | None) -> None:

@@ -4,20 +4,21 @@ import asyncio
 import inspect
 import json
 import os
-import sys
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import structlog
 
 from outpost.model.errors import InvalidInput
 from outpost.model.values import encode_result
-from outpost.workflows.attempts.attempt import context_origin, latest_origin
+from outpost.workflows.attempts import asyncio_tasks, pools
+from outpost.workflows.attempts.attempt import context_origin, latest_origin, real_time
 from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit
 from outpost.workflows.checkpoint import Checkpoint
 from outpost.workflows.delivery import Interrupted
@@ -55,22 +56,6 @@ class _Flight:
     task: _StepTask | None = None
 
 
-class _StepEnded(asyncio.Future[None]):
-    """What a step's caller awaits. It notes whether it was cancelled because of an exception."""
-
-    by_failure = False
-
-    def cancel(self, msg: Any = None) -> bool:
-        self.by_failure = not isinstance(
-            sys.exception(), asyncio.CancelledError | TimeoutError | None
-        )
-        return super().cancel(msg)
-
-    def tell(self, _: object) -> None:
-        if not self.done():
-            self.set_result(None)
-
-
 class Steps:
     def __init__(self, ctx: "Context", saved: Checkpoint, task: str) -> None:
         self._ctx = ctx
@@ -79,7 +64,7 @@ class Steps:
         self._task = task
         self._flights: dict[str, _Flight] = {}
         self._lock = threading.Lock()
-        self._failures: Counter[str] = Counter()  # held back by `finish_those_beside`, by parent
+        self._held_back: dict[object, str] = {}  # for each exception, the step that it is inside
         self._resume_at = 0.0
         self._failure_passed = False  # one could not be held back any longer
         self.unawaited: list[str] = []
@@ -98,57 +83,84 @@ class Steps:
 
     def call(self, key: str, function: Callable[[], Any]) -> Any:
         parent, on_loop = self.current, asyncio._get_running_loop() is not None
-        while (text := self._saved.step(self._task, key)) is None:
-            if (flight := self._flights.get(key)) and flight.task and key != parent:
-                self.unawaited.append(key)
-                return self._await_step(key, parent, function)
-            if (on_loop or not self._is_paused(parent)) and self._begin(key, parent):
-                return self._call_now(key, parent, function)
-            time.sleep(_LOOK_EVERY)
+        try:
+            while (text := self._saved.step(self._task, key)) is None:
+                if (flight := self._flights.get(key)) and flight.task and key != parent:
+                    self.unawaited.append(key)
+                    return self._await_step(key, parent, function)
+                may_begin = on_loop or not self._is_paused(parent)
+                if may_begin and self._begin(key, parent, on_loop and self._stops_later(parent)):
+                    return self._call_now(key, parent, function)
+                time.sleep(_LOOK_EVERY)
+        except (Exception, Interrupted) as error:
+            ours = isinstance(error, Exception) or error is self._attempt.interruption
+            if ours and not on_loop and self._flights:
+                for _ in self._holding_back(parent):
+                    time.sleep(_LOOK_EVERY)
+            raise
         value = json.loads(text[1:])
         return _ready(value) if text[0] == _AWAITED else value
 
     async def finish_those_beside(self, parent: str, needed: Callable[[], bool]) -> None:
-        """Hold back a subtask's exception until the steps beside it have ended, and begin no more.
+        with suppress(asyncio.CancelledError), closing(self._holding_back(parent)) as waits:
+            for _ in waits:
+                if not needed():
+                    break
+                await self._nap()
+
+    async def _nap(self) -> None:
+        """Longer when many tasks look. Where a test has frozen the clock, no timer would fire."""
+        seconds = min(_LOOK_EVERY * (1 + len(self._held_back) // 20), 0.2)
+        await asyncio.sleep(seconds if inspect.isbuiltin(time.monotonic) else 0)
+
+    def _holding_back(self, parent: str) -> Generator[None, None, None]:
+        """Yields for as long as an exception must wait for the steps beside it. None begins.
 
         On its way up, the exception would cancel those steps or close the client that they use.
-        The wait has a limit, since one of them may be waiting for that very subtask.
+        The wait has a limit, since one of them may be waiting for the code that has raised.
         """
-        deadline = time.monotonic() + self._ctx._delivery.store.settings.grace
-        self._failures[parent] += 1
+        deadline, mark = real_time() + self._ctx._delivery.store.settings.grace, object()
+        self._held_back[mark] = parent
         try:
-            with suppress(asyncio.CancelledError):  # the exception says more
-                while any(each.parent == parent for each in [*self._flights.values()]) and needed():
-                    if time.monotonic() > deadline:
-                        self._failure_passed = True
-                        break
-                    await asyncio.sleep(_LOOK_EVERY)
+            while any(each.parent == parent for each in [*self._flights.values()]):
+                if real_time() > deadline:
+                    self._failure_passed = True
+                    break
+                yield
         finally:
-            self._resume_at = time.monotonic() + _UNWINDING
-            self._failures[parent] -= 1
+            self._resume_at = real_time() + _UNWINDING
+            del self._held_back[mark]
 
-    def cancel(self) -> None:
+    def _cancel(self, task: _StepTask, starved_only: bool) -> None:
+        if not starved_only or asyncio_tasks.waits_for_another_task(self._attempt, task):
+            task.cancel()
+
+    def cancel(self, *, starved_only: bool = False) -> None:
+        """A starved step waits for a queue or an event, whose other side may have failed."""
         for flight in [*self._flights.values()]:
-            if flight.task:
+            if task := flight.task:
                 with suppress(RuntimeError):  # its loop is closed
-                    flight.task.get_loop().call_soon_threadsafe(flight.task.cancel)
+                    task.get_loop().call_soon_threadsafe(self._cancel, task, starved_only)
+
+    def _stops_later(self, parent: str) -> bool:
+        """A plain call on a loop cannot be held back, so a stop is left to the step's `await`."""
+        return self.in_flight and (
+            self._is_paused(parent) or asyncio_tasks.has_children(self._attempt)
+        )
 
     def _is_paused(self, parent: str) -> bool:
-        return self._failures[parent] > 0 or time.monotonic() < self._resume_at
+        return parent in [*self._held_back.values()] or real_time() < self._resume_at
 
-    def _begin(self, key: str, parent: str) -> bool:
+    def _begin(self, key: str, parent: str, stop_later: bool = False) -> bool:
         """False if another call of the same step is in flight, or has just been saved."""
         # A step that has begun must be able to end, so those inside it are never refused.
         if parent not in self._flights:
             if self._saved.closed and not self._attempt.over:
-                log.warning(
-                    "step_refused",
-                    step=key,
-                    reason="its task had returned, and the run went on without it",
-                )
+                log.warning("step_refused", step=key, reason="its task had already returned")
             if self._attempt.over:
                 raise AttemptOver
-            self._ctx.checkpoint()
+            if not stop_later or self._ctx._is_cancelled():
+                self._ctx.checkpoint()
         mine = _Flight(parent, threading.get_ident())
         with self._lock:
             other = self._flights.get(key)
@@ -192,30 +204,41 @@ class Steps:
                 if not self._is_paused(parent) and self._begin(key, parent):
                     task = self._start(key, function)
                 else:
-                    await asyncio.sleep(_LOOK_EVERY)
+                    await self._nap()
+            await self._outlast(task)
+            value, error = task.result()
+            if error:
+                raise error
+            return value
+        except (Exception, Interrupted):
+            # Any other task may yet handle it, and is held back only if it does not.
+            if self._flights and asyncio_tasks.has_children(self._attempt):
+                await self.finish_those_beside(parent, lambda: True)
+            raise
         finally:
             if not task and inspect.iscoroutine(made):
                 made.close()
-        await self._outlast(task)
-        value, error = task.result()
-        if error:
-            raise error
-        return value
 
     async def _outlast(self, task: _StepTask) -> None:
         """Wait for the step to end, even when cancelled. Then pass the cancellation on."""
-        ended = _StepEnded()
-        task.add_done_callback(ended.tell)
         try:
-            await ended
+            await asyncio.shield(task)
         except asyncio.CancelledError:
-            # What is left is a timeout or a `cancel()` that the task's code has put on this step.
-            failed = ended.by_failure or self._failure_passed or self._attempt.subtask_exit
-            if not (failed or self._ctx._is_cancelled()):
-                task.get_loop().call_later(_TIME_TO_FINISH, task.cancel)
-            while not task.done():
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([task])
+            # Anything else is a timeout or a `cancel()` that the task's code has aimed at the step.
+            by_failure = bool(
+                asyncio_tasks.is_cancelled_by_failure(self._attempt)
+                or self._failure_passed
+                or self._attempt.subtask_exit
+                or self._ctx._is_cancelled()
+            )
+
+            def look() -> None:
+                self._cancel(task, starved_only=by_failure)
+                if by_failure and not task.done():
+                    task.get_loop().call_later(_TIME_TO_FINISH, look)
+
+            task.get_loop().call_later(_TIME_TO_FINISH, look)
+            await _in_any_case(task)
             raise
 
     def _start(self, key: str, function: Callable[[], Any]) -> _StepTask:
@@ -227,7 +250,11 @@ class Steps:
                 with self._inside(key):
                     made = function()
                     value = await made if inspect.isawaitable(made) else made
-                return self._keep(key, _AWAITED, value), None
+                # Not on the loop: in a Redis outage, the steps beside this one would time out.
+                keep = partial(copy_context().run, self._keep, key, _AWAITED, value)
+                saving = asyncio.wrap_future(pools.run_unowned(keep))
+                await _in_any_case(saving)
+                return saving.result(), None
             except BaseException as error:  # SystemExit would stop the loop itself
                 return None, error
 
@@ -259,6 +286,12 @@ class Steps:
             raise
         # Through JSON the first time too, so that a resume sees the same value.
         return json.loads(text)
+
+
+async def _in_any_case(future: asyncio.Future[Any]) -> None:
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([future])
 
 
 async def _ready(value: object) -> object:

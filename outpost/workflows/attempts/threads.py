@@ -1,34 +1,24 @@
-"""Knowing which threads, and which work in a pool, an attempt has started.
+"""Knowing which threads an attempt has started.
 
-Python has no hook for either, so `install` wraps the methods that start them. Outside an attempt
-the wrappers only pass the call on.
+Python has no hook for this, so `install` wraps `Thread.start`, to no effect outside an attempt.
 """
 
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent import futures
-from functools import partial, wraps
+from functools import wraps
 from types import FrameType
-from typing import Any
 
-from outpost.workflows.attempts.asyncio_tasks import in_background_task
-from outpost.workflows.attempts.attempt import (
-    Attempt,
-    Origin,
-    current_origin,
-    thread_origins,
-)
+from outpost.workflows.attempts.attempt import Attempt, current_origin, thread_origins
 
-_WAITING_MODULES = ("threading", "selectors", "multiprocessing.connection", "multiprocessing.pool")
+_WAITING_MODULES = ("threading", "selectors", "multiprocessing.connection")
+_POOL_MODULES = ("concurrent.futures", "multiprocessing.pool", "multiprocessing.dummy")
 _PRUNE_EVERY = 1024
 
 
 def install() -> None:
     threading.Thread.start = _owning_thread(threading.Thread.start)  # type: ignore[method-assign]
-    for executor in (futures.ThreadPoolExecutor, futures.ProcessPoolExecutor):
-        executor.submit = _owning_work(executor.submit)  # type: ignore[attr-defined]
 
 
 def start_unowned(target: Callable[[], object], name: str) -> threading.Thread:
@@ -38,26 +28,13 @@ def start_unowned(target: Callable[[], object], name: str) -> threading.Thread:
     return thread
 
 
-def withdraw_pool_work(attempt: Attempt) -> None:
-    """Work that has begun is not affected."""
-    for future in [*attempt.pool_work]:
-        future.cancel()
-
-
 def still_running(attempt: Attempt) -> str:
-    """Names one thing that the attempt has left at work in another thread, if there is any."""
-    if attempt.pool_work:
-        return "work in a pool"
+    """Names one thread that the attempt has left at work, if there is any."""
     frames = sys._current_frames() if attempt.threads else {}
     for thread, by_user in [*attempt.threads.items()]:
         if thread.is_alive() and not _is_idle(attempt, frames.get(thread.ident or 0), by_user):
             return f'the thread "{thread.name}"'
     return ""
-
-
-def is_between_work(thread: threading.Thread) -> bool:
-    """Whether it belongs to a `ThreadPoolExecutor` that attempts use, and has nothing to do."""
-    return thread_origins.get(thread, True) is None
 
 
 def _is_idle(attempt: Attempt, top: FrameType | None, by_user: bool) -> bool:
@@ -75,7 +52,7 @@ def _owning_thread(start: Callable[[threading.Thread], None]) -> Callable[..., N
     def wrapper(thread: threading.Thread) -> None:
         if (origin := current_origin()) and thread not in thread_origins:
             attempt, starter = origin[0], sys._getframe(1).f_globals
-            if starter.get("__name__", "").startswith("concurrent.futures"):
+            if starter.get("__name__", "").startswith(_POOL_MODULES):
                 thread_origins[thread] = None  # its work items have owners of their own
             else:
                 thread_origins[thread] = origin
@@ -91,30 +68,3 @@ def _forget_ended(attempt: Attempt) -> None:
         for thread in [*attempt.threads]:
             if thread.ident and not thread.is_alive():
                 attempt.threads.pop(thread, None)
-
-
-def _owning_work(submit: Callable[..., futures.Future[Any]]) -> Callable[..., futures.Future[Any]]:
-    @wraps(submit)
-    def wrapper(
-        executor: futures.Executor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> futures.Future[Any]:
-        origin = current_origin()
-        if origin is None or in_background_task(origin[0]):
-            return submit(executor, function, *args, **kwargs)
-        if isinstance(executor, futures.ThreadPoolExecutor):
-            function = partial(_run_for, origin, function)
-        future = submit(executor, function, *args, **kwargs)
-        origin[0].pool_work.add(future)
-        future.add_done_callback(origin[0].pool_work.discard)
-        return future
-
-    return wrapper
-
-
-def _run_for(origin: Origin, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    thread = threading.current_thread()
-    thread_origins[thread] = origin
-    try:
-        return function(*args, **kwargs)
-    finally:
-        thread_origins[thread] = None

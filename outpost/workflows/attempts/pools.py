@@ -1,0 +1,119 @@
+"""Knowing which work an attempt has given to a pool of threads or processes.
+
+A pool may serve many jobs, so the attempt owns its work items and not its workers. Python has no
+hook for this, so `install` wraps the methods that take work, to no effect outside an attempt.
+"""
+
+import multiprocessing.pool
+import os
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from functools import cache, partial, wraps
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from outpost.workflows.attempts.asyncio_tasks import in_background_task
+from outpost.workflows.attempts.attempt import Attempt, Origin, current_origin, thread_origins
+
+_T = TypeVar("_T")
+_Submit = Callable[..., futures.Future[Any]]
+
+_submit_unowned: _Submit = futures.ThreadPoolExecutor.submit
+_process_executors: WeakSet[Any] = WeakSet()
+
+
+def install() -> None:
+    for executor in (futures.ThreadPoolExecutor, futures.ProcessPoolExecutor):
+        executor.submit = _owning_future(executor.submit)  # type: ignore[attr-defined]
+    pool = multiprocessing.pool.Pool
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        setattr(pool, name, _owning_pool(getattr(pool, name)))
+
+
+def run_unowned(function: Callable[[], _T]) -> futures.Future[_T]:
+    """In a thread of outpost's own, which no failure withdraws work from."""
+    return _submit_unowned(_own_executor(os.getpid()), function)
+
+
+def withdraw(attempt: Attempt) -> None:
+    """Work that has begun is not affected."""
+    for future in [*attempt.pool_work]:
+        future.cancel()
+
+
+def still_running(attempt: Attempt) -> bool:
+    def is_busy(pool: Any) -> bool:
+        return bool(pool._cache) and pool._state != "TERMINATE"
+
+    return bool(attempt.pool_work) or any(map(is_busy, [*attempt.pools]))
+
+
+def is_between_work(thread: threading.Thread) -> bool:
+    """Whether it belongs to a pool that attempts use, and has nothing to do."""
+    return thread_origins.get(thread, True) is None
+
+
+def worker_pids() -> set[int]:
+    """Killing one of these would break its pool for every later job."""
+    children = multiprocessing.active_children()
+    pids = {each.pid or 0 for each in children if "PoolWorker" in each.name}
+    return pids.union(*(each._processes or () for each in [*_process_executors]))
+
+
+@cache
+def _own_executor(pid: int) -> futures.ThreadPoolExecutor:
+    return futures.ThreadPoolExecutor(1, "saving steps")
+
+
+def _owning_future(submit: _Submit) -> _Submit:
+    @wraps(submit)
+    def wrapper(
+        executor: futures.Executor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> futures.Future[Any]:
+        origin = current_origin()
+        if origin is None or in_background_task(origin[0]):
+            return submit(executor, function, *args, **kwargs)
+        if isinstance(executor, futures.ThreadPoolExecutor):
+            function = partial(_run_for, origin, function)
+        else:
+            _process_executors.add(executor)
+        future = submit(executor, function, *args, **kwargs)
+        origin[0].pool_work.add(future)
+        future.add_done_callback(origin[0].pool_work.discard)
+        return future
+
+    return wrapper
+
+
+def _owning_pool(method: Callable[..., _T]) -> Callable[..., _T]:
+    @wraps(method)
+    def wrapper(pool: Any, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _T:
+        if origin := current_origin():
+            origin[0].pools |= {pool}
+            if isinstance(pool, multiprocessing.pool.ThreadPool):
+                func = partial(_run_in_thread_pool, origin, func)
+        return method(pool, func, *args, **kwargs)
+
+    return wrapper
+
+
+def _run_in_thread_pool(origin: Origin, *call: Any, **kwargs: Any) -> Any:
+    """This kind of pool cannot withdraw work, and hangs on what is not an `Exception`."""
+    if origin[0].over:
+        raise RuntimeError("the attempt that asked for this has failed")
+    try:
+        return _run_for(origin, *call, **kwargs)
+    except Exception:
+        raise
+    except BaseException as stop:
+        raise RuntimeError(f"stopped by {stop!r}") from stop
+
+
+def _run_for(origin: Origin, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    thread = threading.current_thread()
+    thread_origins[thread] = origin
+    try:
+        return function(*args, **kwargs)
+    finally:
+        thread_origins[thread] = None
