@@ -1,10 +1,12 @@
 """One delivery of a job: its claim, and the link to whoever watches over it."""
 
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from outpost.store.leases import Claim
 from outpost.store.store import Store
-from outpost.workflows.attempts.subprocesses import Subprocesses
+
+if TYPE_CHECKING:  # an application that only declares and publishes is spared its imports
+    from outpost.workflows.attempts.subprocesses import Subprocesses
 
 
 class Interrupted(BaseException):
@@ -46,4 +48,4 @@ class Delivery(NamedTuple):
     watch: Watch
     store: Store  # for any thread
     held: Store  # quicker, but only for the thread that runs the job
-    subprocesses: Subprocesses
+    subprocesses: "Subprocesses"
