@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import outpost.client  # noqa: F401 - before the fork, so that no process has to import it again
 from outpost.cli import listening, options, signals, startup
 from outpost.operations.metrics import WORKER, worker_meter
 from outpost.operations.probes import Probes, probe_socket, serving_probes

@@ -27,7 +27,8 @@ class _Output:
         self._wake: SimpleQueue[None] | None = None
 
     def write(self, data: bytes) -> None:
-        if self.patience is None or (self.patience and not self.backlog and self._has_room(data)):
+        at_once = self.patience and not self.backlog and (self.to_file or _has_room(data))
+        if at_once or self.patience is None:
             _write_all(data)
         elif len(self.backlog) >= _MAX_BACKLOG:
             self.dropped += 1
@@ -44,9 +45,6 @@ class _Output:
         deadline = monotonic() + seconds
         while self.backlog and monotonic() < deadline:
             sleep(0.0002)
-
-    def _has_room(self, data: bytes) -> bool:
-        return self.to_file or (len(data) <= select.PIPE_BUF and _is_writable(0))
 
     def _drain(self, wake: "SimpleQueue[None]") -> None:
         while True:
@@ -85,6 +83,10 @@ def wait_at_most(seconds: float) -> None:
 
 def flush(seconds: float = 1.0) -> None:
     _output.flush(seconds)
+
+
+def _has_room(data: bytes) -> bool:
+    return len(data) <= select.PIPE_BUF and _is_writable(0)
 
 
 def _is_writable(milliseconds: int | None) -> bool:

@@ -1,23 +1,24 @@
 """Logs on stderr: readable on a terminal, JSON otherwise, and never with a URL's password."""
 
+import contextvars
 import json
 import logging
 import os
 import sys
 import time
-from collections.abc import Callable
 from datetime import date
 from functools import lru_cache
 from typing import Any
 
 import structlog
-from structlog.contextvars import merge_contextvars
+from structlog.contextvars import STRUCTLOG_KEY_PREFIX
 from structlog.processors import StackInfoRenderer, format_exc_info
 from structlog.typing import EventDict, Processor
 
 from outpost.model.errors import InvalidInput
 from outpost.model.log_output import write
 from outpost.model.passwords import hide_passwords
+from outpost.model.values import ascii_quoted, json_encoder
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _FORMATS = ("auto", "console", "json")
@@ -76,7 +77,13 @@ def _configure_structlog(render: Processor, threshold: int) -> None:
 
 
 class _Logger(structlog.BoundLoggerBase):
-    pass
+    def _proxy_to_logger(self, method_name: str, event: str | None = None, **fields: Any) -> Any:
+        """Every job writes a line, so outpost's own set-up skips structlog's general way."""
+        is_ours = self._logger is _Stderr and self._processors == [_render_json]
+        if self._context or event is None or not is_ours:
+            return super()._proxy_to_logger(method_name, event, **fields)
+        fields["event"] = event
+        return write(_render_json(None, method_name, fields))
 
 
 _processors: list[Processor] = []
@@ -111,15 +118,24 @@ _render_stack = StackInfoRenderer(additional_ignores=[__name__])
 
 
 @lru_cache(maxsize=1)
-def _timestamp(milliseconds: int) -> str:
-    seconds, fraction = divmod(milliseconds, 1000)
-    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{fraction:03}Z", time.gmtime(seconds))
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+@lru_cache(maxsize=1024)
+def _bound_name(variable: str) -> str:
+    """As structlog's `merge_contextvars` finds it, which works it out anew for every line."""
+    prefix = STRUCTLOG_KEY_PREFIX
+    return variable.removeprefix(prefix) if variable.startswith(prefix) else ""
 
 
 def _complete(level: str, event: EventDict) -> EventDict:
     event["level"] = level
-    event["timestamp"] = _timestamp(time.time_ns() // 1_000_000)
-    merge_contextvars(None, level, event)
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    event["timestamp"] = f"{_second(seconds)}.{milliseconds:03}Z"
+    for variable, value in contextvars.copy_context().items():
+        if (name := _bound_name(variable.name)) and value is not Ellipsis:
+            event.setdefault(name, value)
     if "exc_info" in event:
         format_exc_info(None, level, event)
     if "stack_info" in event:
@@ -140,9 +156,11 @@ def _as_text(value: object) -> str:
     return str(value) if isinstance(value, os.PathLike) else _repr(value)
 
 
-_encode: Callable[[Any], str] = json.JSONEncoder(
-    separators=(",", ":"), allow_nan=False, default=_as_text
-).encode
+_chunks = json_encoder(ascii_quoted, sort_keys=False, allow_nan=False, unknown=_as_text)
+
+
+def _encode(value: object) -> str:
+    return "".join(_chunks(value, 0))
 
 
 def _render_json(logger: object, level: str, event: EventDict) -> str:

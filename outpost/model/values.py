@@ -15,31 +15,39 @@ MAX_INPUT = 256 * KIB
 MAX_RESULT = MIB
 MAX_RUN = 64 * MIB
 
-dumps: Callable[[Any], str] = json.JSONEncoder(
-    separators=(",", ":"), allow_nan=False, ensure_ascii=False
-).encode
 quoted: Callable[[str], str] = json.encoder.encode_basestring  # type: ignore[attr-defined]
-_ascii: Callable[[str], str] = json.encoder.encode_basestring_ascii  # type: ignore[attr-defined]
+ascii_quoted: Callable[[str], str] = vars(json.encoder)["encode_basestring_ascii"]
 _Encoder = Callable[[Any, int], Iterable[str]]
+_REFUSE_UNKNOWN = json.JSONEncoder().default
 
 
-def _encoder(quote: Callable[[str], str], *, sort_keys: bool, allow_nan: bool) -> _Encoder:
+def json_encoder(
+    quote: Callable[[str], str],
+    *,
+    sort_keys: bool,
+    allow_nan: bool,
+    unknown: Callable[[Any], object] = _REFUSE_UNKNOWN,
+) -> _Encoder:
     """What `JSONEncoder` builds anew on every call, less its search for cycles.
 
     Building it once saves a small value more time than measuring that value takes.
     """
     make: Callable[..., _Encoder] = json.encoder.c_make_encoder  # type: ignore[attr-defined]
-    unknown = json.JSONEncoder().default
     return make(None, unknown, quote, None, ":", ",", sort_keys, False, allow_nan)
 
 
-_chunks = _encoder(quoted, sort_keys=False, allow_nan=False)
-_sorted_chunks = _encoder(_ascii, sort_keys=True, allow_nan=True)
+_chunks = json_encoder(quoted, sort_keys=False, allow_nan=False)
+_sorted_chunks = json_encoder(ascii_quoted, sort_keys=True, allow_nan=True)
 _scan = json.JSONDecoder().raw_decode
 
 _REFUSALS = (TypeError, ValueError, RecursionError, TooLarge, TooDeep)
 # Leaves 200 of Python's 1,000 frames to the code that reads a value or prints it.
 _PRINTABLE_DEPTH = 800
+
+
+def dumps(value: object) -> str:
+    """For outpost's own values. A user's goes through `encode`, which measures it first."""
+    return "".join(_chunks(value, 0))
 
 
 def encode(value: object, field: str, limit: int) -> str:
@@ -120,7 +128,7 @@ def _write(value: object, limit: int) -> str:
         text = quoted(value)
     else:
         measure(value, limit, as_builtin)
-        text = "".join(_chunks(value, 0))
+        text = dumps(value)
     if (size := len(text) if text.isascii() else len(text.encode())) > limit:
         raise TooLarge(size)
     return text

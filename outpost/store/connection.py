@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
 import time
@@ -106,6 +107,21 @@ class _MasterWatch:
 
 
 class _TcpConnection(Connection):
+    _sock: socket.socket | None
+
+    def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        # With a timeout set, Python asks the system for room before each send. There nearly
+        # always is, and whatever goes wrong here is met again, and handled, by the usual way.
+        if not check_health and len(command) == 1 and type(self._sock) is socket.socket:
+            try:
+                sent = os.write(self._sock.fileno(), command[0])
+            except OSError:
+                sent = 0
+            if sent == len(command[0]):
+                return
+            command = (command[0][sent:],)
+        super().send_packed_command(command, check_health)
+
     def read_response(
         self, disable_decoding: bool = False, *, disconnect_on_error: bool = True
     ) -> Any:

@@ -3,8 +3,9 @@
 import json
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from outpost.model.instants import iso
@@ -86,6 +87,12 @@ def new_token() -> str:
 def new_holder(lease: float) -> str:
     """The start of a lease. The token is random, since a failover would roll a counter back."""
     return f"{round(lease * 1000)} {os.urandom(8).hex()}"
+
+
+def holders(lease: float) -> Iterator[str]:
+    """`new_holder` again and again, for one process: only the first token is drawn at random."""
+    duration, token = new_holder(lease).split()
+    return map(f"{duration} {token[:8]}%08x".__mod__, count(int(token[8:15], 16)))
 
 
 def job_id_of(lease: str) -> str:

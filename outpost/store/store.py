@@ -49,8 +49,6 @@ class Store:
         self.redis = open_redis(self.url) if client is None else client
         self._checked = False
         self._held: Connection | None = None
-        # Called once, after the next command has been sent: time that would be spent waiting.
-        self.meanwhile: Callable[[], None] | None = None
         self._warm: list[tuple[Connection, float, int]] = []
 
     @property
@@ -135,9 +133,6 @@ class Store:
             connection: Any = self._held or self._borrow()
             try:
                 connection.send_packed_command((_pack(command),), False)
-                if chore := self.meanwhile:
-                    self.meanwhile = None
-                    chore()
                 return connection.read_response()
             except BaseException as error:
                 if not isinstance(error, exceptions.ResponseError):

@@ -3,6 +3,7 @@
 import contextvars
 import random
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import structlog
@@ -68,7 +69,7 @@ def log_ending(claim: Claim, ending: Ending, status: str, seconds: float) -> str
     if status == "repeated":
         status = "queued" if report.verdict in ("retry", "release") else report.verdict
     if status == "success":
-        log.info("job_finished", status=status, **fields)
+        log.bind().info("job_finished", status=status, **fields)  # `bind` skips a slow look-up
     elif not status or isinstance(ending.error, LeaseLost):
         log.warning("lease_lost", discarded=report.verdict, **fields)
         return "lost"
@@ -88,7 +89,8 @@ def log_ending(claim: Claim, ending: Ending, status: str, seconds: float) -> str
 
 def _call(found: Handler | Workflow, registry: Registry, delivery: Delivery) -> Any:
     claim = delivery.claim
-    bind_contextvars(**claim.labels())
+    for name, value in claim.labels().items():
+        _log_variable(name).set(value)
     ctx = Context(delivery, claim.failures + claim.losses + 1)
     if not registry.wrappers:
         return _run(found, ctx, delivery)
@@ -103,6 +105,12 @@ def _call(found: Handler | Workflow, registry: Registry, delivery: Delivery) -> 
             raise
     # A wrapper that swallows the exception must not turn a failure into a success.
     raise raised
+
+
+@cache
+def _log_variable(name: str) -> contextvars.ContextVar[Any]:
+    """The one that structlog's `bind_contextvars` would look up for each job."""
+    return bind_contextvars(**{name: None})[name].var
 
 
 def _run(found: Handler | Workflow, ctx: Context, delivery: Delivery) -> Any:

@@ -8,15 +8,22 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 import _signal  # type: ignore[import]
 
 _SIGNALS = sorted({*range(1, 32)} - {signal.SIGKILL, signal.SIGSTOP})
-_LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
-_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK")
+_SETTERS = {
+    os: "chdir fchdir umask putenv unsetenv dup2 nice setpriority sched_setaffinity "
+    "setuid seteuid setreuid setresuid setgid setegid setregid setresgid",
+    _signal: "signal pthread_sigmask",  # which the functions of `signal` call
+    signal: "alarm setitimer",
+    resource: "setrlimit prlimit",
+}
 
+_called: set[str] = set()
 _set_by_imports: list[tuple[bytes, bytes]] = []
 
 
@@ -30,66 +37,78 @@ class ProcessState:
     """Creating one takes the snapshot. Only for the main thread."""
 
     def __init__(self) -> None:
-        self._directories: list[int] = []
-        with suppress(PermissionError):  # as after `sudo -u` in another user's home
-            self._directories.append(os.open(".", getattr(os, "O_PATH", os.O_RDONLY)))
-        self._streams = {number: os.dup(number) for number in (0, 1, 2)}
-        self._umask = os.umask(0o077)
-        os.umask(self._umask)
-        # A timer that runs already is the host's, such as a stock RQ worker's deadline.
-        self._timers = [each for each in _TIMERS if not any(signal.getitimer(each))]
-        self._parts = [(part, part.read()) for part in _PARTS]
-        self._environment = next(saved for part, saved in self._parts if part.name == "environment")
-        _watch_imports()
+        watch_setters()
         _set_by_imports.clear()
+        self._saved = [part.read() for part in _PARTS]
+        self._streams = _get_streams()
+        # These cost no more to set than to read.
+        os.umask(umask := os.umask(0o077))
+        self._resets: list[Callable[[], object]] = [partial(os.umask, umask)]
+        self._descriptors = [os.dup(number) for number in range(3)]
+        self._resets += (partial(os.dup2, copy, n) for n, copy in enumerate(self._descriptors))
+        with suppress(PermissionError):  # as after `sudo -u` in another user's home
+            self._descriptors.append(os.open(".", getattr(os, "O_PATH", os.O_RDONLY)))
+            self._resets.append(partial(os.fchdir, self._descriptors[-1]))
+        # An alarm that is set already is the host's, such as a stock RQ worker's deadline.
+        if not any(signal.getitimer(signal.ITIMER_REAL)):
+            self._resets.append(partial(signal.alarm, 0))
+        _called.clear()
+
+    @property
+    def touched(self) -> bool:
+        """Whether Python code may have changed something. An extension module's goes unseen."""
+        return bool(_called) or _get_streams() != self._streams
 
     def restore(self) -> str:
         """Names what could not be put back, such as privileges that a job has given up."""
-        for timer in self._timers:
-            signal.setitimer(timer, 0)
-        os.umask(self._umask)
-        while _set_by_imports:
-            self._environment.update([_set_by_imports.pop(0)])
-        for part, saved in self._parts:
+        self._saved[_PARTS.index(_ENVIRONMENT)].update(_set_by_imports)
+        _set_by_imports.clear()
+        lost = ""
+        for part, saved in zip(_PARTS, self._saved, strict=True):
             if part.read() != saved:
                 with suppress(Exception):
                     part.write(saved)
-                if part.read() != saved:
-                    return part.name
+                lost = lost or part.name * (part.read() != saved)
         try:
-            for directory in self._directories:
-                os.fchdir(directory)
-            for number, copy in self._streams.items():
-                os.dup2(copy, number)
+            for reset in self._resets:
+                reset()
         except OSError:
-            return "open files"
-        return ""
+            lost = "open files"
+        _called.clear()
+        return lost
 
     def close(self) -> None:
-        for descriptor in (*self._directories, *self._streams.values()):
+        for descriptor in self._descriptors:
             with suppress(OSError):
                 os.close(descriptor)
 
 
 @cache
-def _watch_imports() -> None:
-    """A module that a job imports stays, and so must the variables that it sets for itself."""
-    put = os.putenv
-
-    def putenv(name: Any, value: Any, /) -> None:
-        put(name, value)
-        if any(f.f_code.co_name == "_find_and_load" for f, _ in traceback.walk_stack(None)):
-            _set_by_imports.append((os.fsencode(name), os.fsencode(value)))
-
-    os.putenv = putenv
+def watch_setters() -> None:
+    """Call this before users' modules are imported, since they may import a setter by name."""
+    for module, names in _SETTERS.items():
+        for name in names.split():
+            if hasattr(module, name):
+                wrapper = _noting(getattr(module, name))
+                wrapper.__module__ = module.__name__  # where pickle will look for it
+                setattr(module, name, wrapper)
 
 
-def _get_streams() -> list[tuple[Any, bool]]:
-    return [(each, getattr(each, "closed", False)) for each in (sys.stdout, sys.stderr)]
+def _noting(setter: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(setter)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        _called.add(setter.__name__)
+        result = setter(*args, **kwargs)
+        # A module that a job imports stays, and so must the variables that it sets for itself.
+        if setter.__name__ == "putenv" and _is_importing():
+            _set_by_imports.append((os.fsencode(args[0]), os.fsencode(args[1])))
+        return result
+
+    return wrapper
 
 
-def _set_streams(saved: list[tuple[Any, bool]]) -> None:
-    sys.stdout, sys.stderr = (each for each, _ in saved)
+def _is_importing() -> bool:
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(None))
 
 
 def _set_environment(saved: dict[bytes, bytes]) -> None:
@@ -100,39 +119,37 @@ def _set_environment(saved: dict[bytes, bytes]) -> None:
         time.tzset()
 
 
-def _set_handlers(saved: list[Any]) -> None:
-    for number, handler in zip(_SIGNALS, saved, strict=True):
-        if _signal.getsignal(number) != handler:
-            _signal.signal(number, handler)
+def _get_streams() -> tuple[Any, ...]:
+    out, err = sys.stdout, sys.stderr
+    return out, err, getattr(out, "closed", False), getattr(err, "closed", False)
 
 
-def _set_limits(saved: list[tuple[int, int]]) -> None:
-    for kind, limits in zip(_LIMITS, saved, strict=True):
-        resource.setrlimit(kind, limits)
+def _set_streams(saved: tuple[Any, ...]) -> None:
+    sys.stdout, sys.stderr = saved[:2]
 
 
-def _set_identity(saved: tuple[int, int, int, int]) -> None:
-    os.setreuid(*saved[:2])
-    os.setregid(*saved[2:])
+def _part(name: str, read: Callable[..., Any], write: Callable[..., Any], *which: int) -> _Part:
+    return _Part(name, partial(read, *which), partial(write, *which))
 
 
-# These are read after every job. `_signal` and `_data` skip conversions that would cost most of it.
+# `_signal` and `_data` skip conversions that would cost several times all the rest.
+_ENVIRONMENT = _Part("environment", vars(os.environ)["_data"].copy, _set_environment)
 _PARTS = [
-    _Part("user", lambda: (os.getuid(), os.geteuid(), os.getgid(), os.getegid()), _set_identity),
-    _Part("environment", os.environ._data.copy, _set_environment),  # type: ignore[attr-defined]
+    _Part("user", os.geteuid, os.seteuid),
+    _Part("group", os.getegid, os.setegid),
+    _ENVIRONMENT,
     _Part("standard streams", _get_streams, _set_streams),
-    _Part("signal handlers", lambda: [*map(_signal.getsignal, _SIGNALS)], _set_handlers),
+    *(_part("signal handlers", _signal.getsignal, _signal.signal, each) for each in _SIGNALS),
     _Part(
         "signal mask",
         partial(_signal.pthread_sigmask, int(signal.SIG_BLOCK), ()),
         partial(signal.pthread_sigmask, signal.SIG_SETMASK),
     ),
-    _Part("resource limits", lambda: [*map(resource.getrlimit, _LIMITS)], _set_limits),
-    _Part(
-        "priority",
-        partial(os.getpriority, os.PRIO_PROCESS, 0),
-        partial(os.setpriority, os.PRIO_PROCESS, 0),
+    *(
+        _part("limits", resource.getrlimit, resource.setrlimit, getattr(resource, f"RLIMIT_{each}"))
+        for each in _LIMITS
     ),
+    _part("priority", os.getpriority, os.setpriority, os.PRIO_PROCESS, 0),
 ]
 if hasattr(os, "sched_getaffinity"):
-    _PARTS.append(_Part("CPUs", partial(os.sched_getaffinity, 0), partial(os.sched_setaffinity, 0)))
+    _PARTS.append(_part("CPUs", os.sched_getaffinity, os.sched_setaffinity, 0))

@@ -1,7 +1,6 @@
 """Calling a user's function as one attempt, which ends only when what it started has ended."""
 
 import inspect
-import os
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -20,7 +19,7 @@ from outpost.workflows.attempts import (
     threads,
 )
 from outpost.workflows.attempts.attempt import Attempt, context_origin, real_time
-from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit
+from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit, this_process
 from outpost.workflows.attempts.steps import Steps
 from outpost.workflows.context import Context
 from outpost.workflows.delivery import Interrupted, LeaseLost
@@ -37,7 +36,7 @@ log = structlog.get_logger()
 
 def run_attempt(function: Function, ctx: Context, condition: Function | None = None) -> Any:
     """Returns `SKIPPED` if the condition is false. It needs a `contextvars` context of its own."""
-    _install()
+    install_tracking()
     attempt, began = ctx._attempt, time.monotonic()
     attempt.function = function
     context_origin.set((attempt, ""))
@@ -61,13 +60,14 @@ def run_attempt(function: Function, ctx: Context, condition: Function | None = N
 
 
 @cache
-def _install() -> None:
+def install_tracking() -> None:
+    """Call it after users' modules are imported, since gevent replaces some of what it wraps."""
     for kind in (asyncio_tasks, greenlets, pools, subprocesses, threads):
         kind.install()
 
 
 def _call(function: Function, ctx: Context) -> Any:
-    pid = os.getpid()
+    pid = this_process.pid
     try:
         value = function(ctx)
         if value is not None and inspect.isawaitable(value):

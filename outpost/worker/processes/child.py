@@ -31,6 +31,8 @@ from outpost.workflows.delivery import Delivery, LeaseLost
 
 _IDLE_WAIT = 1.0
 _HOOK_TIMEOUT = 30.0
+# Seconds of jobs. Tidying after each would cost the quickest jobs a tenth of their time.
+_CHECK_AFTER = 0.001
 
 log = structlog.get_logger()
 
@@ -58,11 +60,13 @@ class Child:
         self._board = board
         self._channel = channel
         self._queues = " ".join(self._settings.queues)
+        self._holders = leases.holders(self._settings.lease)
         self._pid = os.getpid()
         self._subprocesses = Subprocesses(os.getppid())
         self._state = ProcessState()
         self._wear = Wear(self._settings, board, assignment.load_seconds)
         self._changed = ""  # what a job has changed in this process for good
+        self._unchecked = 0.0
         self._next_hearing = 0.0
 
     def serve(self) -> bool:
@@ -90,7 +94,7 @@ class Child:
             if not self._may_claim():
                 time.sleep(0.1)
                 continue
-            taken = self._turn(leases.new_holder(self._settings.lease))[1]
+            taken = self._turn(next(self._holders))[1]
             if isinstance(taken, Claim):
                 self._work_from(taken)
             elif taken and self._assignment.burst and not self._redelivery_is_near():
@@ -114,15 +118,15 @@ class Child:
                 return
             seconds = board.clear()
             self._wear.count_job()
+            self._unchecked += seconds
+            if self._unchecked > _CHECK_AFTER or self._state.touched:
+                self._tidy()
             if isinstance(ending.error, LeaseLost):
                 self._wear.retire()  # what its earlier tasks started must end too
             pause = hook and (ending.error or time.monotonic() > self._next_hearing)
             wanted = not pause and self._may_claim()
-            holder = leases.new_holder(self._settings.lease) if wanted else ""
-            self._held.meanwhile = self._restore
+            holder = next(self._holders) if wanted else ""
             status, taken = self._turn(holder, claim.lease, ending.report)
-            if isinstance(taken, Claim) and self._changed:
-                taken = self._turn("", taken.lease, Report("release", note=taken.note))[1]
             if isinstance(taken, Claim):
                 post(board, taken)
             board.count(log_ending(claim, ending, status, seconds), seconds)
@@ -138,12 +142,14 @@ class Child:
         """Leave the report to the worker, which sends it once nothing of this process is left."""
         seconds = time.monotonic() - self._board.started
         self._channel.send("ended", claim._replace(input=""), ending.report, seconds)
-        self._restore()
+        self._tidy()
         if not self._board.cancelled:
             self._tell_hook(claim, ending, claim.lease)
         self._board.post(claim.lease, _HOOK_TIMEOUT)  # so that the lease is still renewed
 
-    def _restore(self) -> None:
+    def _tidy(self) -> None:
+        self._unchecked = 0.0
+        self._wear.look_for_leaks()
         if changed := self._state.restore():
             self._changed = changed
             self._wear.retire()
@@ -218,6 +224,6 @@ class Child:
                 log.error(
                     "on_error_failed", error=tracebacks.summary(broken), job_id=failure.job_id
                 )
-            self._restore()
+            self._tidy()
             django_connections.close_old(own=True)
             self._board.clear()

@@ -23,6 +23,7 @@ from outpost.worker.board import Board
 from outpost.worker.processes.channel import Channel
 from outpost.worker.processes.child import Assignment, Child, Woken
 from outpost.worker.registry import Code
+from outpost.workflows.calling import install_tracking
 
 _LOG_PATIENCE = 0.1
 _TIME_FOR_THREADS = 5.0
@@ -38,6 +39,7 @@ def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Ch
         channel.send("unloadable", str(error))
         return 1
     load_seconds = time.monotonic() - began
+    install_tracking()
     _take_signals(board)
     queues = {each.name: isinstance(each.handler, str) and each.queue for each in code.schedules}
     channel.send("loaded", sorted(code.registry.handlers), queues)

@@ -11,7 +11,9 @@ import structlog
 from outpost.model.errors import InvalidInput, OutpostError
 from outpost.model.health import STALLED_AFTER
 from outpost.model.settings import Settings
+from outpost.store.scripts import script
 from outpost.worker.board import Board
+from outpost.worker.process_state import watch_setters
 from outpost.worker.processes.preloading import preloaded
 from outpost.worker.processes.process import Declared, JobProcess, Unreported
 from outpost.worker.processes.warden import readable
@@ -36,6 +38,7 @@ class Pool:
         self.declared = Declared([], {})
         self.load_seconds = 0.0
         self._settings = settings
+        watch_setters()
         self.load = preloaded(load) if settings.preload else load
         self._wanted = settings.concurrency
         self._keeps_spare = False
@@ -59,6 +62,7 @@ class Pool:
 
         The first goes alone, so that what a module creates at import, such as a table, exists.
         """
+        script("turn")  # assembled once here, and not by each process before its first job
         gc.freeze()  # or each process's collector would copy every page that it inherits
         for count in (1, self._wanted):
             began = time.monotonic()

@@ -39,6 +39,8 @@ class Wear:
 
     def count_job(self) -> None:
         self._jobs += 1
+
+    def look_for_leaks(self) -> None:
         # What the first job opens may be a pool that all later ones share, so only growth counts.
         threads = threading.active_count()
         if threads > self._max_threads and threads > self._threads and self._jobs > 1:

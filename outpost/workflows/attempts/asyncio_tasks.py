@@ -3,7 +3,6 @@
 import asyncio
 import dis
 import inspect
-import os
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from outpost.workflows.attempts.attempt import Attempt, Origin, context_origin, current_origin
-from outpost.workflows.attempts.exits import exit_if_forked
+from outpost.workflows.attempts.exits import exit_if_forked, this_process
 
 Task = asyncio.Task[Any]
 
@@ -234,7 +233,7 @@ def _sets_globals(code: CodeType) -> bool:
 
 
 async def _guarded(origin: Origin, code: Coroutine[Any, Any, Any], shared: bool) -> Any:
-    (attempt, step), pid = origin, os.getpid()
+    (attempt, step), pid = origin, this_process.pid
     try:
         try:
             value = await code

@@ -1,14 +1,13 @@
 """The process's one event loop, so that all jobs and tasks can share an async client."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
 from outpost.workflows.attempts import asyncio_tasks, threads
-from outpost.workflows.attempts.exits import exit_if_forked
+from outpost.workflows.attempts.exits import exit_if_forked, this_process
 from outpost.workflows.context import Context
 from outpost.workflows.delivery import Interrupted
 
@@ -19,7 +18,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 def wait_for(pending: Awaitable[Any], ctx: Context) -> Any:
     """Run `pending` on the loop while this thread waits. Cancelling the job cancels it."""
-    attempt, pid, ended = ctx._attempt, os.getpid(), threading.Lock()
+    attempt, pid, ended = ctx._attempt, this_process.pid, threading.Lock()
     value: Any = None
     error: BaseException | None = None
 

@@ -5,7 +5,11 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from types import FrameType
+from types import FrameType, SimpleNamespace
+
+# Kept here, since every attempt and step would otherwise ask the system twice.
+this_process = SimpleNamespace(pid=os.getpid())
+os.register_at_fork(after_in_child=lambda: setattr(this_process, "pid", os.getpid()))
 
 
 def is_clean_exit(error: BaseException) -> bool:
@@ -27,7 +31,7 @@ def exit_if_forked(pid: int, error: BaseException | None) -> None:
 
     It shares the job's lease and connections, so it must save and report nothing.
     """
-    if os.getpid() == pid:
+    if this_process.pid == pid:
         return
     status = 0 if error is None else 1
     try:

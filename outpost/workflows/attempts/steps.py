@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import json
-import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -19,7 +18,7 @@ from outpost.model.errors import InvalidInput
 from outpost.model.values import encode_result
 from outpost.workflows.attempts import asyncio_tasks, pools
 from outpost.workflows.attempts.attempt import context_origin, latest_origin, real_time
-from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit
+from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit, this_process
 from outpost.workflows.checkpoint import Checkpoint
 from outpost.workflows.delivery import Interrupted
 
@@ -264,7 +263,7 @@ class Steps:
 
     @contextmanager
     def _inside(self, key: str) -> Iterator[None]:
-        pid, before = os.getpid(), context_origin.set((self._attempt, key))
+        pid, before = this_process.pid, context_origin.set((self._attempt, key))
         try:
             yield
         except BaseException as error:
