@@ -83,7 +83,7 @@ def replica(rig: Rig, queue: Queue, count: int, edits: int = 5) -> dict[str, flo
     for name in probes:
         queue.schedules.put(Schedule(name, Every(1), "noop"))
     time.sleep(1)  # so that each is due as soon as it is read
-    rig.redis.delete(QUEUE)
+    _empty_queue(rig)
     began = time.perf_counter()
     process = rig.outpost("scheduler")
     rig.wait(lambda: probes <= _published(rig), "the replica to load every schedule")
@@ -100,12 +100,18 @@ def _follow_edit(rig: Rig, queue: Queue, name: str) -> float:
     """
     began = time.perf_counter()
     soon = datetime.now(UTC) + timedelta(milliseconds=50)
-    rig.redis.delete(QUEUE)
+    _empty_queue(rig)
     queue.schedules.put(
         Schedule(name, Once(soon.replace(microsecond=soon.microsecond // 1000 * 1000)), "noop")
     )
     rig.wait(lambda: name in _published(rig), "the replica to follow an edit", every=0.005)
     return time.perf_counter() - began
+
+
+def _empty_queue(rig: Rig) -> None:
+    """With the jobs, as `rq empty` does it. Housekeeping would otherwise queue them again."""
+    job_ids = rig.redis.lrange(QUEUE, 0, -1)
+    rig.redis.delete(QUEUE, *(keys.RQ_JOB + job_id.decode() for job_id in job_ids))
 
 
 def _published(rig: Rig) -> set[str]:

@@ -11,7 +11,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -27,7 +27,9 @@ from outpost import __version__
 from outpost.model.health import STALLED_AFTER
 from outpost.scheduler.publisher import Publisher
 from outpost.worker.board import DURATION_BUCKETS, OUTCOMES
-from outpost.worker.worker import Worker
+
+if TYPE_CHECKING:  # a scheduler is spared all that running jobs imports
+    from outpost.worker.worker import Worker
 
 _COPY_EVERY = 0.2
 _SILENT_AFTER = 5.0
@@ -96,7 +98,7 @@ def scheduler_meter(publisher: Publisher) -> Meter:
     return read
 
 
-def worker_meter(worker: Worker) -> Meter:
+def worker_meter(worker: "Worker") -> Meter:
     def read() -> Reading:
         buckets, seconds = worker.durations()
         counts, health = [*worker.outcomes().values()], worker.health
