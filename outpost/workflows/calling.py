@@ -53,7 +53,8 @@ def run_attempt(function: Function, ctx: Context, condition: Function | None = N
         if cause and cause is not error and not isinstance(error, KeyboardInterrupt):
             raise cause from cause.__cause__
         raise
-    if type(value) is Outcome and value.status == "failed":
+    gave_up = attempt.reads_cancelled and ctx._is_cancelled()
+    if gave_up or (type(value) is Outcome and value.status == "failed"):
         _stop_the_rest(ctx, began, None)
     attempt.closed = True
     return value
@@ -118,9 +119,8 @@ def _stop_the_rest(ctx: Context, began: float, error: BaseException | None) -> N
 
 def _have_ended(attempt: Attempt) -> bool:
     """With the lease gone, nothing that they do could be saved."""
-    return not (attempt.steps and attempt.steps.in_flight) or isinstance(
-        attempt.interruption, LeaseLost
-    )
+    lost = isinstance(attempt.interruption, LeaseLost)
+    return lost or not (attempt.steps and attempt.steps.in_flight)
 
 
 def _cancel_and_await(ctx: Context) -> str:

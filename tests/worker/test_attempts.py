@@ -418,6 +418,22 @@ def test_cancelling_an_async_job_cancels_its_tasks_and_kills_its_subprocess(queu
     assert (project.marks()[1:], is_running(sleeper)) == (["closed"] * 3, False)
 
 
+def test_a_job_that_returns_when_it_is_cancelled_leaves_no_subprocess(queue, project, serve):
+    serve(
+        """
+        @handler
+        def polite(ctx):
+            mark(subprocess.Popen(["sleep", "300"]).pid)
+            while not ctx.cancelled:
+                time.sleep(0.01)
+        """
+    )
+    queue.publish(id="j", handler="polite")
+    sleeper = int(project.await_mark(""))
+    queue.cancel("j")
+    assert ended(queue, "j") and not is_running(sleeper)
+
+
 def test_an_async_job_that_watches_for_a_cancel_is_left_to_clean_up(queue, project, serve):
     serve(
         """

@@ -128,7 +128,12 @@ async def with_anyio(calls):
 
 def on_a_bare_loop(coroutine):
     with closing(asyncio.get_event_loop_policy().new_event_loop()) as loop:
-        return loop.run_until_complete(coroutine)
+        try:
+            return loop.run_until_complete(coroutine)
+        finally:
+            for task in (left := asyncio.all_tasks(loop)):
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left) if left else asyncio.sleep(0))
 
 
 @pytest.mark.parametrize("own_loop", [None, asyncio.run, on_a_bare_loop])

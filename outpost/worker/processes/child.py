@@ -165,11 +165,8 @@ class Child:
             status, taken = persist(partial(turn, again=True), partial(self._gives_up, lease))
         if time.monotonic() - began > leases.STALE_AFTER and isinstance(taken, Claim):
             renew = partial(leases.renew, self._held, [taken.lease])
-            taken = (
-                0
-                if persist(renew, partial(self._gives_up, taken.lease)) == [Standing.LOST]
-                else taken
-            )
+            if persist(renew, partial(self._gives_up, taken.lease)) == [Standing.LOST]:
+                taken = 0
         return status, taken
 
     def _redelivery_is_near(self) -> bool:
