@@ -156,16 +156,16 @@ def _as_text(value: object) -> str:
     return str(value) if isinstance(value, os.PathLike) else _repr(value)
 
 
-_chunks = json_encoder(ascii_quoted, sort_keys=False, allow_nan=False, unknown=_as_text)
-
-
-def _encode(value: object) -> str:
-    return "".join(_chunks(value, 0))
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_as_text).encode
+# Quicker, but blind to a value that contains itself.
+_flat_chunks = json_encoder(ascii_quoted, sort_keys=False, allow_nan=False)
+_FLAT = frozenset({str, int, float, bool, type(None)})
 
 
 def _render_json(logger: object, level: str, event: EventDict) -> str:
     try:
-        line = _encode(_complete(level, event))
+        is_flat = _FLAT.issuperset(map(type, _complete(level, event).values()))
+        line = "".join(_flat_chunks(event, 0)) if is_flat else _encode(event)
     except (TypeError, ValueError, RecursionError):
         line = _encode({str(name): _encodable(value) for name, value in event.items()})
     if "://" in line:

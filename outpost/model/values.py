@@ -18,21 +18,15 @@ MAX_RUN = 64 * MIB
 quoted: Callable[[str], str] = json.encoder.encode_basestring  # type: ignore[attr-defined]
 ascii_quoted: Callable[[str], str] = vars(json.encoder)["encode_basestring_ascii"]
 _Encoder = Callable[[Any, int], Iterable[str]]
-_REFUSE_UNKNOWN = json.JSONEncoder().default
 
 
-def json_encoder(
-    quote: Callable[[str], str],
-    *,
-    sort_keys: bool,
-    allow_nan: bool,
-    unknown: Callable[[Any], object] = _REFUSE_UNKNOWN,
-) -> _Encoder:
+def json_encoder(quote: Callable[[str], str], *, sort_keys: bool, allow_nan: bool) -> _Encoder:
     """What `JSONEncoder` builds anew on every call, less its search for cycles.
 
     Building it once saves a small value more time than measuring that value takes.
     """
     make: Callable[..., _Encoder] = json.encoder.c_make_encoder  # type: ignore[attr-defined]
+    unknown = json.JSONEncoder().default
     return make(None, unknown, quote, None, ":", ",", sort_keys, False, allow_nan)
 
 

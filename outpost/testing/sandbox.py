@@ -21,6 +21,7 @@ from outpost.store.manual_time import ManualTimeStore
 from outpost.testing.clock import ManualClock
 from outpost.worker.inline import run_claimed
 from outpost.worker.registry import AroundJob, Handler, Registry
+from outpost.workflows.calling import install_tracking
 from outpost.workflows.workflow import Workflow
 
 
@@ -32,6 +33,7 @@ class Sandbox:
 
     def __init__(self, start: datetime | None = None, **settings: Any) -> None:
         ensure_logging()
+        install_tracking()  # before a test replaces any of what it wraps
         self.clock = ManualClock(start)
         with ExitStack() as stack:
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="outpost-"))

@@ -9,11 +9,16 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
+from inspect import isbuiltin
+from os import close, dup, dup2, fchdir, umask  # by name, so as to miss a test's mocks
+from os import open as open_descriptor
+from signal import getitimer, setitimer
 from typing import Any, NamedTuple
 
 import _signal  # type: ignore[import]
 
 _SIGNALS = sorted({*range(1, 32)} - {signal.SIGKILL, signal.SIGSTOP})
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK")
 _SETTERS = {
     os: "chdir fchdir umask putenv unsetenv dup2 nice setpriority sched_setaffinity "
@@ -42,16 +47,17 @@ class ProcessState:
         self._saved = [part.read() for part in _PARTS]
         self._streams = _get_streams()
         # These cost no more to set than to read.
-        os.umask(umask := os.umask(0o077))
-        self._resets: list[Callable[[], object]] = [partial(os.umask, umask)]
-        self._descriptors = [os.dup(number) for number in range(3)]
-        self._resets += (partial(os.dup2, copy, n) for n, copy in enumerate(self._descriptors))
+        umask(mask := umask(0o077))
+        self._resets: list[Callable[[], object]] = [partial(umask, mask)]
+        self._descriptors = [dup(number) for number in range(3)]
+        self._resets += (partial(dup2, copy, n) for n, copy in enumerate(self._descriptors))
         with suppress(PermissionError):  # as after `sudo -u` in another user's home
-            self._descriptors.append(os.open(".", getattr(os, "O_PATH", os.O_RDONLY)))
-            self._resets.append(partial(os.fchdir, self._descriptors[-1]))
-        # An alarm that is set already is the host's, such as a stock RQ worker's deadline.
-        if not any(signal.getitimer(signal.ITIMER_REAL)):
-            self._resets.append(partial(signal.alarm, 0))
+            self._descriptors.append(open_descriptor(".", getattr(os, "O_PATH", os.O_RDONLY)))
+            self._resets.append(partial(fchdir, self._descriptors[-1]))
+        # A timer that is set already is the host's, such as a stock RQ worker's deadline.
+        self._resets += (
+            partial(setitimer, each, 0) for each in _TIMERS if not any(getitimer(each))
+        )
         _called.clear()
 
     @property
@@ -80,7 +86,7 @@ class ProcessState:
     def close(self) -> None:
         for descriptor in self._descriptors:
             with suppress(OSError):
-                os.close(descriptor)
+                close(descriptor)
 
 
 @cache
@@ -88,7 +94,7 @@ def watch_setters() -> None:
     """Call this before users' modules are imported, since they may import a setter by name."""
     for module, names in _SETTERS.items():
         for name in names.split():
-            if hasattr(module, name):
+            if isbuiltin(getattr(module, name, None)):
                 wrapper = _noting(getattr(module, name))
                 wrapper.__module__ = module.__name__  # where pickle will look for it
                 setattr(module, name, wrapper)
@@ -121,11 +127,11 @@ def _set_environment(saved: dict[bytes, bytes]) -> None:
 
 def _get_streams() -> tuple[Any, ...]:
     out, err = sys.stdout, sys.stderr
-    return out, err, getattr(out, "closed", False), getattr(err, "closed", False)
+    return sys.stdin, out, err, getattr(out, "closed", False), getattr(err, "closed", False)
 
 
 def _set_streams(saved: tuple[Any, ...]) -> None:
-    sys.stdout, sys.stderr = saved[:2]
+    sys.stdin, sys.stdout, sys.stderr = saved[:3]
 
 
 def _part(name: str, read: Callable[..., Any], write: Callable[..., Any], *which: int) -> _Part:

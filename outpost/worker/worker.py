@@ -88,7 +88,7 @@ class Worker(rq.Worker):
                     # A spare waits for those reports, and can now go at once.
                     pool.wait(0 if had_reports and not pool.unreported else _TICK)
                     if pool.error and not pool.stopping:
-                        log.error("import_failed", error=str(pool.error))
+                        log.error("worker_failed", error=str(pool.error))
                         self.request_stop()
             finally:
                 self._leave()

@@ -78,6 +78,8 @@ def test_what_cannot_be_cancelled_is_dead_before_the_report(queue, project, serv
 import atexit
 pool, TICK = ThreadPoolExecutor(1), "while :; do echo tick >> marks; sleep 0.01; done"
 pool.submit(int).result()
+idle = __import__("concurrent.futures").futures.ProcessPoolExecutor(1)
+idle.submit(int).result()
 
 def tick():
     while True:
@@ -104,7 +106,7 @@ def heard(error, failure):
 """
     worker = serve(code + NEXT, "--on-error", "jobs:heard")
     queue.publish(id="j", handler="leave")
-    entry = ended(queue, "j")
+    entry = ended(queue, "j", 20)
     at_the_report = project.marks()
     assert (entry.error, entry.attempts) == ("ValueError: boom", 1)
     assert next_pid(queue) and project.marks() == at_the_report
@@ -416,6 +418,35 @@ def test_cancelling_an_async_job_cancels_its_tasks_and_kills_its_subprocess(queu
     queue.cancel("j")
     assert ended(queue, "j").status == "cancelled"
     assert (project.marks()[1:], is_running(sleeper)) == (["closed"] * 3, False)
+
+
+def test_a_cancel_lets_steps_finish_so_that_a_retry_repeats_none(queue, serve):
+    code = """
+        import httpx
+        flow = Workflow("flow")
+
+        @flow.task
+        async def bill(ctx):
+            limit = asyncio.Semaphore(3)
+
+            async def pay(name):
+                await asyncio.wait_for(client.post(f"/{name}"), 30)
+
+            async def invoice(name):
+                async with limit:
+                    await ctx.step(name, lambda: pay(name))
+
+            async with httpx.AsyncClient(base_url=os.environ["URL"], trust_env=False) as client:
+                await asyncio.gather(*map(invoice, "abcde"))
+    """
+    with running_provider(latency=1.5) as provider:
+        serve(code, "--lease=2", URL=provider.url)
+        queue.publish(id="j", handler="flow")
+        eventually(lambda: provider.charges)
+        queue.cancel("j")
+        assert (ended(queue, "j").status, len(provider.charges)) == ("cancelled", 3)
+        queue.retry("j")
+        assert (ended(queue, "j").status, sorted(provider.charges)) == ("success", [*"abcde"])
 
 
 def test_a_job_that_returns_when_it_is_cancelled_leaves_no_subprocess(queue, project, serve):

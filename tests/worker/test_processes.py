@@ -8,6 +8,7 @@ import sys
 import urllib.error
 import urllib.request
 
+import psutil
 import pytest
 
 from tests.support.waiting import ended, eventually
@@ -170,6 +171,24 @@ def test_after_one_kill_a_spare_process_stands_by_for_the_next(queue, project, s
     assert str(run_all(queue, "pid", [None])[0].result) in loaded
 
 
+def test_a_burst_goes_on_when_a_spare_is_killed(queue, project, serve):
+    code = """
+        mark(os.getpid())
+        gated = handler("gated")(lambda ctx: (mark("started"), wait_for("gate")))
+        hang = handler("hang")(lambda ctx: time.sleep(300))
+    """
+    queue.publish(id="first", handler="hang", timeout=0.2)
+    queue.publish(id="j", handler="gated")
+    worker = serve(code, "--burst")
+    eventually(lambda: len(project.marks()) == 4)
+    busy = queue.job("j").status
+    idle = [int(each) for each in project.marks()[1:] if each.isdigit()]
+    os.kill(min(idle, key=lambda pid: psutil.Process(pid).num_fds()), signal.SIGKILL)
+    worker.await_event("child_died")
+    project.write("gate")
+    assert (busy, worker.wait(), queue.job("j").attempts) == ("running", 0, 1)
+
+
 def test_preload_imports_once_and_warns_of_what_the_fork_breaks(queue, project, serve):
     code = """
 import socket
@@ -272,7 +291,7 @@ def test_what_a_job_changes_in_its_process_is_put_back_but_globals_stay(queue, s
                 signal.alarm(1), str(signal.signal(signal.SIGTERM, print)),
                 len(signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])),
                 resource.getrlimit(resource.RLIMIT_FSIZE), os.fstat(2).st_ino,
-                len(os.sched_getaffinity(0)),
+                len(os.sched_getaffinity(0)), signal.setitimer(signal.ITIMER_VIRTUAL, 9),
             ]
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)

@@ -277,6 +277,42 @@ def test_a_timeout_around_a_step_lets_it_finish_or_else_cancels_it(run, seconds,
     assert (run(task, retry=Retry(2, on=TimeoutError)).status, len(begun)) == ("success", calls)
 
 
+def test_a_timeout_around_a_gather_closes_no_client_under_its_steps(run):
+    async def task(ctx):
+        limit = asyncio.Semaphore(3)
+
+        async def pay(name):
+            await client.post(f"{provider.url}/{name}")
+
+        async def invoice(name):
+            async with limit:
+                await ctx.step(name, partial(pay, name))
+
+        async with httpx.AsyncClient(verify=False, trust_env=False) as client:
+            await asyncio.wait_for(with_gather(map(invoice, "abcde")), 0.15 * ctx.attempt**5)
+
+    with running_provider(latency=0.4) as provider:
+        assert run(task, retry=Retry(2)).status == "success"
+    assert sorted(provider.charges) == [*"abcde"]
+
+
+@pytest.mark.parametrize("kind", [ThreadPoolExecutor, multiprocessing.pool.ThreadPool])
+def test_a_step_in_flight_keeps_the_use_of_a_pool_after_its_task_has_failed(run, kind):
+    paid = []
+
+    def pay():
+        [*pool.map(lambda name: (paid.append(name), time.sleep(0.1)), "abcdef")]
+
+    async def task(ctx):
+        step = asyncio.create_task(asyncio.to_thread(ctx.step, "pay", pay))
+        await asyncio.sleep(0.05)
+        assert ctx.attempt == 2
+        await step
+
+    with kind(1) as pool:
+        assert (run(task, retry=Retry(2)).status, paid) == ("success", [*"abcdef"])
+
+
 def test_a_timeout_inside_a_step_works_as_anywhere(run):
     async def fetch():
         try:

@@ -29,6 +29,7 @@ from outpost.workflows.attempts.exits import exit_if_forked
 from outpost.workflows.attempts.subprocesses import Subprocesses
 from outpost.workflows.delivery import Delivery, LeaseLost
 
+TIME_TO_EXIT = 15.0
 _IDLE_WAIT = 1.0
 _HOOK_TIMEOUT = 30.0
 # Seconds of jobs. Tidying after each would cost the quickest jobs a tenth of their time.
@@ -145,7 +146,7 @@ class Child:
         self._tidy()
         if not self._board.cancelled:
             self._tell_hook(claim, ending, claim.lease)
-        self._board.post(claim.lease, _HOOK_TIMEOUT)  # so that the lease is still renewed
+        self._board.post(claim.lease, TIME_TO_EXIT)  # so that the lease is still renewed
 
     def _tidy(self) -> None:
         self._unchecked = 0.0

@@ -1,7 +1,9 @@
 """The life of a process that runs jobs: import the users' modules, stand by, serve, and exit."""
 
 import atexit
+import concurrent.futures.process
 import ctypes
+import multiprocessing
 import os
 import signal
 import sys
@@ -26,13 +28,13 @@ from outpost.worker.registry import Code
 from outpost.workflows.calling import install_tracking
 
 _LOG_PATIENCE = 0.1
-_TIME_FOR_THREADS = 5.0
+_TIME_FOR_THREADS = _TIME_TO_CLOSE = 5.0
 
 
 def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Channel) -> int:
     board.pid, began = os.getpid(), time.monotonic()
     log_output.wait_at_most(_LOG_PATIENCE)
-    atexit.register(log_output.flush)  # the first registered runs last
+    atexit.register(_after_atexit)  # the first registered runs last
     try:
         code = load()
     except (OutpostError, TriggerError) as error:
@@ -64,12 +66,14 @@ def _exit(wait_for_threads: bool) -> NoReturn:
     def give_up(*_: object) -> NoReturn:
         raise Woken
 
-    if wait_for_threads:
-        with suppress(Woken):
-            signal.signal(signal.SIGALRM, give_up)
-            signal.setitimer(signal.ITIMER_REAL, _TIME_FOR_THREADS)
+    with suppress(Woken):
+        signal.signal(signal.SIGALRM, give_up)
+        signal.setitimer(signal.ITIMER_REAL, _TIME_FOR_THREADS)
+        if wait_for_threads:
             threading._shutdown()  # type: ignore[attr-defined]
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        else:
+            _end_process_executors()
+        signal.setitimer(signal.ITIMER_REAL, 0)
     # Python calls it again, and would wait without limit.
     threading._shutdown = lambda: None  # type: ignore[attr-defined]
     # Not SystemExit, which would unwind through the worker's own clean-up, copied by the fork.
@@ -77,6 +81,21 @@ def _exit(wait_for_threads: bool) -> NoReturn:
     modules = [*sys.modules.values()]
     ctypes.pythonapi.Py_Exit(0)
     raise AssertionError(f"Py_Exit returned with {len(modules)} modules")
+
+
+def _end_process_executors() -> None:
+    """Python would wait for their processes, and their threads hold locks that its exit needs."""
+    for process in multiprocessing.active_children():
+        if not process.daemon:
+            process.kill()
+    concurrent.futures.process._python_exit()
+
+
+def _after_atexit() -> None:
+    """Python now freezes the other threads, and one may hold a lock that a destructor needs."""
+    log_output.flush()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, _TIME_TO_CLOSE)
 
 
 def _take_signals(board: Board) -> None:

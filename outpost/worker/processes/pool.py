@@ -14,14 +14,15 @@ from outpost.model.settings import Settings
 from outpost.store.scripts import script
 from outpost.worker.board import Board
 from outpost.worker.process_state import watch_setters
+from outpost.worker.processes.child import TIME_TO_EXIT
 from outpost.worker.processes.preloading import preloaded
 from outpost.worker.processes.process import Declared, JobProcess, Unreported
 from outpost.worker.processes.warden import readable
 from outpost.worker.registry import Code
 
-_TIME_TO_EXIT = 15.0
 _TIME_TO_FLUSH = 2.0  # what an exiting process gets beyond the worker's own grace
 _PAUSE_AFTER_DEATH = 1.0
+_DEATHS_IN_A_BURST = 3
 _SILENT_AFTER = 15.0
 
 log = structlog.get_logger()
@@ -44,6 +45,7 @@ class Pool:
         self._keeps_spare = False
         self._overlaps = True  # whether a process may import while its predecessor lives
         self._not_before = 0.0
+        self._deaths = 0  # of processes that had no job to blame
         self._kill_at: float | None = None
 
     def __enter__(self) -> Self:
@@ -109,6 +111,10 @@ class Pool:
                 process.dismiss()
             if self._is_overdue(process, now):
                 process.kill()
+        if burst and self._wanted and self._deaths >= _DEATHS_IN_A_BURST:
+            self.error = self.error or OutpostError(
+                "the worker's processes keep dying: see the log"
+            )
         active, spares = self._in("active"), self._in("spare")
         # A dead process's job is reported first, so that it keeps its place in the queue.
         while spares and len(active) < self._wanted and not self.unreported:
@@ -117,8 +123,6 @@ class Pool:
         retiring = [each for each in active if each.board.wants_successor]
         for place, process in enumerate(retiring):
             process.board.has_successor = place < len(spares) or not self._overlaps
-        if self._wanted and now < self._not_before and burst:
-            raise OutpostError("the worker's child process keeps failing; see the log above")
         if self._wanted and now >= self._not_before:
             exiting = len(self._in("exiting"))
             needed = self._wanted + max(len(retiring), self._keeps_spare)
@@ -157,7 +161,7 @@ class Pool:
         past_grace = -1.0 if self._kill_at is None else now - self._kill_at
         if process.state == "exiting":
             # One that has handed over a report posts its own deadlines.
-            late = condemned if process.board.serial else now > process.since + _TIME_TO_EXIT
+            late = condemned if process.board.serial else now > process.since + TIME_TO_EXIT
             return late or past_grace > _TIME_TO_FLUSH
         if process.state != "active":
             return False
@@ -184,6 +188,7 @@ class Pool:
         if process.load_error:
             self._import_failed(process.load_error)
         elif process.broken:
+            self._deaths += 1
             self._not_before = time.monotonic() + _PAUSE_AFTER_DEATH
         # A kill or a crash gives no notice, and where there was one there will be more.
         self._keeps_spare |= not (process.planned or self._settings.preload)

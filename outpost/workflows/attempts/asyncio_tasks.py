@@ -243,15 +243,22 @@ async def _guarded(origin: Origin, code: Coroutine[Any, Any, Any], shared: bool)
                 raise
             attempt.subtask_exit = RuntimeError(f"an asyncio task of this job raised {stop!r}")
             raise attempt.subtask_exit from stop
-    except (asyncio.CancelledError, GeneratorExit):
+    except GeneratorExit:
         raise
     except BaseException as error:
         exit_if_forked(pid, error)
-        if attempt.steps and _reaches_parent(origin):
+        # Of asyncio's tools, only `gather` ends as soon as one of its tasks is cancelled.
+        ends_parent = not isinstance(error, asyncio.CancelledError) or _is_gathered()
+        if attempt.steps and ends_parent and _reaches_parent(origin):
             await attempt.steps.finish_those_beside(step, partial(_reaches_parent, origin))
         raise
     exit_if_forked(pid, None)
     return value
+
+
+def _is_gathered() -> bool:
+    waiters = _waiters(task) if (task := _current_task()) else ()
+    return any(getattr(each, "__qualname__", "").startswith("gather.") for each in waiters)
 
 
 def _reaches_parent(origin: Origin) -> bool:

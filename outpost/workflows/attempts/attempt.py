@@ -40,8 +40,12 @@ class Attempt:
     def __init__(self) -> None:
         self.tasks: dict[Task[Any], TaskRecord] = {}
         self.threads: dict[threading.Thread, bool] = {}  # whether the user's own code started it
-        self.pool_work: set[Future[Any]] = set()
+        self.pool_work: dict[Future[Any], str] = {}  # with the step that asked for it
         self.greenlets: set[Any] = set()
+
+    def still_needs(self, step: str) -> bool:
+        """Whether work for this step, or for none if it is "", may go on."""
+        return not self.over or bool(self.steps and self.steps.is_in_flight(step))
 
     def is_users(self, module: Mapping[str, Any]) -> bool:
         """Whether code with these globals is the application's, and not a library's."""

@@ -53,11 +53,13 @@ def wait_for(pending: Awaitable[Any], ctx: Context) -> Any:
     loop.call_soon_threadsafe(start)
     while not ended.acquire(timeout=_LOOK_EVERY):
         cancelled = ctx._is_cancelled() and not attempt.reads_cancelled
+        if cancelled:
+            attempt.interruption = attempt.interruption or Interrupted()
         if not told and (cancelled or attempt.subtask_exit):
-            told = attempt.over = True
-            if cancelled:
-                attempt.interruption = attempt.interruption or Interrupted()
-            loop.call_soon_threadsafe(asyncio_tasks.cancel_outermost, attempt)
+            attempt.must_stop = True
+            if not (attempt.steps and attempt.steps.in_flight):
+                told = attempt.over = True
+                loop.call_soon_threadsafe(asyncio_tasks.cancel_outermost, attempt)
     if error is None:
         return value
     raise error

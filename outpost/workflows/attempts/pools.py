@@ -4,12 +4,13 @@ A pool may serve many jobs, so the attempt owns its work items and not its worke
 hook for this, so `install` wraps the methods that take work, to no effect outside an attempt.
 """
 
-import multiprocessing.pool
+import multiprocessing
 import os
 import threading
 from collections.abc import Callable
-from concurrent import futures
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial, wraps
+from multiprocessing.pool import Pool, ThreadPool
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -17,29 +18,29 @@ from outpost.workflows.attempts.asyncio_tasks import in_background_task
 from outpost.workflows.attempts.attempt import Attempt, Origin, current_origin, thread_origins
 
 _T = TypeVar("_T")
-_Submit = Callable[..., futures.Future[Any]]
+_Submit = Callable[..., Future[Any]]
 
-_submit_unowned: _Submit = futures.ThreadPoolExecutor.submit
+_submit_unowned: _Submit = ThreadPoolExecutor.submit
 _process_executors: WeakSet[Any] = WeakSet()
 
 
 def install() -> None:
-    for executor in (futures.ThreadPoolExecutor, futures.ProcessPoolExecutor):
+    for executor in (ThreadPoolExecutor, ProcessPoolExecutor):
         executor.submit = _owning_future(executor.submit)  # type: ignore[attr-defined]
-    pool = multiprocessing.pool.Pool
     for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        setattr(pool, name, _owning_pool(getattr(pool, name)))
+        setattr(Pool, name, _owning_pool(getattr(Pool, name)))
 
 
-def run_unowned(function: Callable[[], _T]) -> futures.Future[_T]:
+def run_unowned(function: Callable[[], _T]) -> Future[_T]:
     """In a thread of outpost's own, which no failure withdraws work from."""
     return _submit_unowned(_own_executor(os.getpid()), function)
 
 
 def withdraw(attempt: Attempt) -> None:
-    """Work that has begun is not affected."""
-    for future in [*attempt.pool_work]:
-        future.cancel()
+    """Work that has begun is not affected, nor is that of a step in flight."""
+    for future, step in [*attempt.pool_work.items()]:
+        if not attempt.still_needs(step):
+            future.cancel()
 
 
 def still_running(attempt: Attempt) -> bool:
@@ -62,25 +63,25 @@ def worker_pids() -> set[int]:
 
 
 @cache
-def _own_executor(pid: int) -> futures.ThreadPoolExecutor:
-    return futures.ThreadPoolExecutor(1, "saving steps")
+def _own_executor(pid: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "saving steps")
 
 
 def _owning_future(submit: _Submit) -> _Submit:
     @wraps(submit)
     def wrapper(
-        executor: futures.Executor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> futures.Future[Any]:
+        executor: Executor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Future[Any]:
         origin = current_origin()
         if origin is None or in_background_task(origin[0]):
             return submit(executor, function, *args, **kwargs)
-        if isinstance(executor, futures.ThreadPoolExecutor):
+        if isinstance(executor, ThreadPoolExecutor):
             function = partial(_run_for, origin, function)
         else:
             _process_executors.add(executor)
         future = submit(executor, function, *args, **kwargs)
-        origin[0].pool_work.add(future)
-        future.add_done_callback(origin[0].pool_work.discard)
+        origin[0].pool_work[future] = origin[1]
+        future.add_done_callback(origin[0].pool_work.pop)
         return future
 
     return wrapper
@@ -91,7 +92,7 @@ def _owning_pool(method: Callable[..., _T]) -> Callable[..., _T]:
     def wrapper(pool: Any, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _T:
         if origin := current_origin():
             origin[0].pools |= {pool}
-            if isinstance(pool, multiprocessing.pool.ThreadPool):
+            if isinstance(pool, ThreadPool):
                 func = partial(_run_in_thread_pool, origin, func)
         return method(pool, func, *args, **kwargs)
 
@@ -100,7 +101,7 @@ def _owning_pool(method: Callable[..., _T]) -> Callable[..., _T]:
 
 def _run_in_thread_pool(origin: Origin, *call: Any, **kwargs: Any) -> Any:
     """This kind of pool cannot withdraw work, and hangs on what is not an `Exception`."""
-    if origin[0].over:
+    if not origin[0].still_needs(origin[1]):
         raise RuntimeError("the attempt that asked for this has failed")
     try:
         return _run_for(origin, *call, **kwargs)

@@ -5,6 +5,7 @@ import inspect
 import json
 import threading
 import time
+from asyncio import sleep  # by name, since applications' tests often replace it
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from contextvars import copy_context
@@ -74,6 +75,9 @@ class Steps:
         flights = [*self._flights.values()]
         return any(not each.task or each.task.get_loop().is_running() for each in flights)
 
+    def is_in_flight(self, key: str) -> bool:
+        return key in self._flights
+
     @property
     def current(self) -> str:
         """The key of the step that the calling code is in, or ""."""
@@ -110,7 +114,7 @@ class Steps:
     async def _nap(self) -> None:
         """Longer when many tasks look. Where a test has frozen the clock, no timer would fire."""
         seconds = min(_LOOK_EVERY * (1 + len(self._held_back) // 20), 0.2)
-        await asyncio.sleep(seconds if inspect.isbuiltin(time.monotonic) else 0)
+        await sleep(seconds if inspect.isbuiltin(time.monotonic) else 0)
 
     def _holding_back(self, parent: str) -> Generator[None, None, None]:
         """Yields for as long as an exception must wait for the steps beside it. None begins.
@@ -158,7 +162,7 @@ class Steps:
                 log.warning("step_refused", step=key, reason="its task had already returned")
             if self._attempt.over:
                 raise AttemptOver
-            if not stop_later or self._ctx._is_cancelled():
+            if not stop_later:
                 self._ctx.checkpoint()
         mine = _Flight(parent, threading.get_ident())
         with self._lock:

@@ -4,10 +4,10 @@ Python has no hook for this, so `install` wraps `Thread.start`, to no effect out
 """
 
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from functools import wraps
+from threading import Thread
 from types import FrameType
 
 from outpost.workflows.attempts.attempt import Attempt, current_origin, thread_origins
@@ -18,11 +18,11 @@ _PRUNE_EVERY = 1024
 
 
 def install() -> None:
-    threading.Thread.start = _owning_thread(threading.Thread.start)  # type: ignore[method-assign]
+    Thread.start = _owning_thread(Thread.start)  # type: ignore[method-assign]
 
 
-def start_unowned(target: Callable[[], object], name: str) -> threading.Thread:
-    thread = threading.Thread(target=target, name=name, daemon=True)
+def start_unowned(target: Callable[[], object], name: str) -> Thread:
+    thread = Thread(target=target, name=name, daemon=True)
     thread_origins[thread] = None
     thread.start()
     return thread
@@ -47,9 +47,9 @@ def _is_idle(attempt: Attempt, top: FrameType | None, by_user: bool) -> bool:
     return stack[0].f_globals.get("__name__") in _WAITING_MODULES
 
 
-def _owning_thread(start: Callable[[threading.Thread], None]) -> Callable[..., None]:
+def _owning_thread(start: Callable[[Thread], None]) -> Callable[..., None]:
     @wraps(start)
-    def wrapper(thread: threading.Thread) -> None:
+    def wrapper(thread: Thread) -> None:
         if (origin := current_origin()) and thread not in thread_origins:
             attempt, starter = origin[0], sys._getframe(1).f_globals
             if starter.get("__name__", "").startswith(_POOL_MODULES):
