@@ -39,7 +39,7 @@ def test_asyncio_tasks_are_cancelled_and_awaited_in_the_same_process(queue, proj
     code = f"""
 async def call(number):
     try:
-        await asyncio.sleep(0.2 if number else 0.01)
+        await asyncio.sleep(20 if number else 0.01)
         assert number
         mark("called")
     finally:
@@ -361,10 +361,10 @@ async def query(ctx):
         async with pool.connection() as connection:
             await connection.execute("SELECT pg_sleep(0.02)")
             await connection.close()  # so that the pool's own tasks must replace it
-        if ctx.input:
-            raise ValueError(os.getpid())
 
     await asyncio.gather(*(one() for _ in range(6)))
+    if ctx.input:
+        raise ValueError(os.getpid())
     return os.getpid()
 """
     serve(code, URL=postgres.create_database())

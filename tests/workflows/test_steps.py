@@ -186,7 +186,8 @@ def test_steps_in_a_shared_pool_finish_and_those_in_line_do_not_begin(run, store
     assert run(task).status == "failed"
     saved = [name[-1] for name, _ in runs.read_fields(store, "j") if name.startswith("step:")]
     pool.shutdown()
-    assert sorted(map(int, saved)) == sorted(paid) in ([1, 2], [1, 2, 3])
+    assert sorted(map(int, saved)) == sorted(paid)
+    assert {1, 2} <= {*paid} <= {*range(1, 6)}  # each thread may just have taken one more
 
 
 @pytest.mark.parametrize("others", ["in threads", "in tasks"])
