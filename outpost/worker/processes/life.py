@@ -66,14 +66,14 @@ def _exit(wait_for_threads: bool) -> NoReturn:
     def give_up(*_: object) -> NoReturn:
         raise Woken
 
-    with suppress(Woken):
+    with suppress(Woken, Exception):  # whatever happens here, `atexit` functions must run
         signal.signal(signal.SIGALRM, give_up)
         signal.setitimer(signal.ITIMER_REAL, _TIME_FOR_THREADS)
         if wait_for_threads:
             threading._shutdown()  # type: ignore[attr-defined]
         else:
             _end_process_executors()
-        signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.setitimer(signal.ITIMER_REAL, 0)
     # Python calls it again, and would wait without limit.
     threading._shutdown = lambda: None  # type: ignore[attr-defined]
     # Not SystemExit, which would unwind through the worker's own clean-up, copied by the fork.
@@ -88,7 +88,9 @@ def _end_process_executors() -> None:
     for process in multiprocessing.active_children():
         if not process.daemon:
             process.kill()
-    concurrent.futures.process._python_exit()
+    # Each notices by itself. Waking it, as Python's exit does, would race with its clean-up.
+    for manager in [*concurrent.futures.process._threads_wakeups]:
+        manager.join()
 
 
 def _after_atexit() -> None:
