@@ -202,6 +202,17 @@ def test_a_crash_looping_release_does_not_undo_an_operators_disable(
     assert outcomes(store, "s") == [("02:00:00", "skipped")]
 
 
+@pytest.mark.parametrize("ending", ["stopped", "killed"])
+def test_a_release_that_agrees_with_an_operators_disable_does_not_take_it_along(store, ending):
+    old = Replica(store, [daily(2)], "01:00")
+    definitions.set_enabled(store, "s", False, to_ms(at("01:05")))
+    new = Replica(store, [daily(2, enabled=False)], "01:10")
+    old.to("01:11")
+    new.publisher.close() if ending == "stopped" else give_up_on(store, new)
+    old.to("01:20", "02:00")
+    assert outcomes(store, "s") == [("02:00:00", "skipped")]
+
+
 @pytest.mark.parametrize("side_by_side", [True, False])
 def test_a_release_that_changes_enabled_still_ends_an_operators_disable(store, side_by_side):
     Replica(store, [daily(2)], "01:00").publisher.close()

@@ -48,6 +48,9 @@ local function define(name, old, definition, notify, enabled)
   -- An operator's switch stands until the definition's own `enabled` changes.
   if enabled ~= says_enabled(old) then
     set_enabled(name, enabled)
-    redis.call('HDEL', key.switches, name)
+    -- A disable that the definition now agrees with is kept, in case this release is rolled back.
+    if enabled or redis.call('HGET', key.switches, name) ~= '0' then
+      redis.call('HDEL', key.switches, name)
+    end
   end
 end
