@@ -80,13 +80,13 @@ class Standing(IntEnum):
 
 
 def new_token() -> str:
-    """Names one request, so that a script can tell it again when it is sent twice."""
+    """Names one lease or request, so that a script can tell it again when it is sent twice."""
     return os.urandom(8).hex()
 
 
 def new_holder(lease: float) -> str:
     """The start of a lease. The token is random, since a failover would roll a counter back."""
-    return f"{round(lease * 1000)} {os.urandom(8).hex()}"
+    return f"{round(lease * 1000)} {new_token()}"
 
 
 def holders(lease: float) -> Iterator[str]:

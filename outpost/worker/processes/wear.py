@@ -28,7 +28,7 @@ class Wear:
         self._max_jobs = settings.max_jobs_per_child
         self._max_memory = settings.max_child_memory_mb * MIB
         self._lead = 2 * load_seconds + 2 * _CHECK_EVERY
-        self._waits_for_successor = self._max_jobs > _EXACT_UP_TO and load_seconds > _QUICK_LOAD
+        self._may_overrun = self._max_jobs > _EXACT_UP_TO and load_seconds > _QUICK_LOAD
         self._jobs = self._jobs_at_check = 0
         self._checked = time.monotonic()
         self._over = False
@@ -58,7 +58,7 @@ class Wear:
             self._check(now)
         if self._jobs >= self._max_jobs:
             self._board.wants_successor = True
-            self._over |= self._board.has_successor or not self._waits_for_successor
+            self._over |= self._board.has_successor or not self._may_overrun
         return self._over or bool(self.leak)
 
     def _check(self, now: float) -> None:

@@ -5,7 +5,6 @@ hook for this, so `install` wraps the methods that take work, to no effect outsi
 """
 
 import multiprocessing
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from weakref import WeakSet
 
 from outpost.workflows.attempts.asyncio_tasks import in_background_task
 from outpost.workflows.attempts.attempt import Attempt, Origin, current_origin, thread_origins
+from outpost.workflows.attempts.exits import this_process
 
 _T = TypeVar("_T")
 _Submit = Callable[..., Future[Any]]
@@ -33,7 +33,7 @@ def install() -> None:
 
 def run_unowned(function: Callable[[], _T]) -> Future[_T]:
     """In a thread of outpost's own, which no failure withdraws work from."""
-    return _submit_unowned(_own_executor(os.getpid()), function)
+    return _submit_unowned(_own_executor(this_process.pid), function)
 
 
 def withdraw(attempt: Attempt) -> None:
