@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from outpost.model.instants import iso
+from outpost.model.names import default_run_id
 from outpost.store import keys
 from outpost.store.store import Store
 
@@ -39,6 +40,13 @@ class Claim(NamedTuple):
     losses: int
     note: str  # left by the delivery before
     now: int
+    opened_run: bool  # in an earlier delivery
+
+    @property
+    def may_have_run(self) -> bool:
+        """False if no workflow can have saved anything under the job's run id yet."""
+        default = default_run_id(self.schedule, self.slot) if self.schedule else self.job_id
+        return self.opened_run or self.run_id != default
 
     def labels(self) -> dict[str, Any]:
         """What every log line about this job carries."""
@@ -100,7 +108,7 @@ def job_id_of(lease: str) -> str:
 
 
 def read_claim(holder: str, reply: list[Any]) -> Claim:
-    raw_id, data, timeout, failures, losses, note, now = reply
+    raw_id, data, timeout, failures, losses, note, now, opened_run = reply
     job_id = raw_id.decode()
     try:
         if data[0] != _BRACKET:
@@ -123,9 +131,10 @@ def read_claim(holder: str, reply: list[Any]) -> Claim:
             losses,
             note.decode(),
             now,
+            bool(opened_run),
         )
     except (ValueError, LookupError, TypeError, zlib.error):
-        return read_claim(holder, [raw_id, _UNREADABLE, 60, failures, losses, note, now])
+        return read_claim(holder, [raw_id, _UNREADABLE, 60, *reply[3:]])
 
 
 def turn(

@@ -74,7 +74,8 @@ def open_run(store: Store, claim: Claim, identity: Identity, graph: str, token: 
     answer, *rest = store.run("open_run", *arguments, token, "")
     while answer == b"graph":
         saved_graph, last_owner = rest
-        _refuse_orphans(store, claim, json.loads(saved_graph).keys() - json.loads(graph).keys())
+        gone = json.loads(saved_graph).keys() - json.loads(graph).keys()
+        _refuse_orphans(store, claim, gone, 'after a renaming, keep the old key, as in key="{}"')
         answer, *rest = store.run("open_run", *arguments, token, last_owner)
     if answer == b"other":
         raise _incompatible(claim, _differences(Identity(*(e.decode() for e in rest)), identity))
@@ -84,6 +85,15 @@ def open_run(store: Store, claim: Claim, identity: Identity, graph: str, token: 
     if answer == b"busy":
         return Opened("busy", other_job=rest[0].decode())
     return Opened(answer.decode(), *rest)
+
+
+def refuse_if_begun_as_workflow(store: Store, claim: Claim) -> None:
+    """A plain function that has taken a workflow's name would repeat what the run has saved."""
+    fields = store.call("HMGET", keys.RUN + claim.run_id, "workflow", "status", "job", "graph")
+    workflow, status, last_job, graph = ((each or b"").decode() for each in fields)
+    if workflow == claim.handler and (status != "finished" or last_job == claim.job_id):
+        remedy = 'instead, make the handler a Workflow again, with its task "{}"'
+        _refuse_orphans(store, claim, set(json.loads(graph)), remedy)
 
 
 def read_fields(store: Store, run_id: str) -> Iterator[tuple[str, str]]:
@@ -125,8 +135,11 @@ def status_of(store: Store, run_id: str) -> str | None:
     return status.decode() if status else None
 
 
-def _refuse_orphans(store: Store, claim: Claim, gone: set[str]) -> None:
-    """Work saved under a task that has left the graph would be done again under its new name."""
+def _refuse_orphans(store: Store, claim: Claim, gone: set[str], remedy: str) -> None:
+    """Work saved under a task that has left the graph would be done again under its new name.
+
+    `remedy` has a `{}` for the key of one such task.
+    """
     finished, begun = set(), set()
     for name, value in read_fields(store, claim.run_id) if gone else ():
         if name.startswith(STEP):
@@ -140,8 +153,7 @@ def _refuse_orphans(store: Store, claim: Claim, gone: set[str]) -> None:
         if tasks
     ]
     if named:
-        example = min(gone & (finished | begun))
-        hint = f'. To resume it after a renaming, keep the old key, as in key="{example}"'
+        hint = ". To resume it " + remedy.format(min(gone & (finished | begun)))
         raise _incompatible(claim, f"{' and '.join(named)} are no longer in the workflow", hint)
 
 

@@ -18,6 +18,8 @@ from outpost.model.errors import (
 )
 from outpost.model.retry import Retry
 from outpost.store.leases import Claim, Report
+from outpost.store.outages import persist
+from outpost.store.runs import refuse_if_begun_as_workflow
 from outpost.worker.board import Board
 from outpost.worker.registry import Handler, Registry
 from outpost.worker.results import Ending, returned, traceback_for_rq
@@ -116,6 +118,8 @@ def _log_variable(name: str) -> contextvars.ContextVar[Any]:
 def _run(found: Handler | Workflow, ctx: Context, delivery: Delivery) -> Any:
     if isinstance(found, Workflow):
         return run_workflow(found, delivery)
+    if delivery.claim.may_have_run:
+        persist(lambda: refuse_if_begun_as_workflow(delivery.held, delivery.claim))
     return run_attempt(found.function, ctx)
 
 

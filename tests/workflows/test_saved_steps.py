@@ -86,3 +86,59 @@ def test_a_run_that_a_job_will_resume_does_not_go_with_an_old_entry(queue, store
     queue.retry("j")
     work(store, billing(charges, "charge"))
     assert charges == [*range(20)]
+
+
+def plain_billing(charges):
+    return lambda ctx: charges.extend(range(20))
+
+
+@pytest.mark.parametrize("resumed_by", ["a redelivery", "a retry", "another job"])
+def test_a_function_that_replaces_a_workflow_does_not_repeat_its_saved_steps(
+    queue, store, redis, resumed_by
+):
+    charges, job_id = [], "j"
+    queue.publish(id="j", handler="billing")
+    retry = Retry(delay=3600) if resumed_by == "a redelivery" else None
+    work(store, billing(charges, "charge", 13, retry=retry))
+    if resumed_by == "a redelivery":
+        redis.zadd("outpost:delayed", {"j": 0})
+    elif resumed_by == "a retry":
+        queue.retry("j")
+    else:
+        job_id = "k"
+        queue.publish(id="k", handler="billing", run_id="j")
+
+    for _ in range(2):
+        work(store, billing=plain_billing(charges))
+        assert charges == [*range(13)]
+        assert queue.job(job_id).error.startswith("IncompatibleCheckpoint")
+        assert 'tasks with saved steps "charge"' in queue.job(job_id).error
+        queue.retry(job_id)
+
+    work(store, billing(charges, "charge"))
+    assert (queue.job(job_id).status, charges) == ("success", [*range(20)])
+
+
+def test_a_function_may_replace_a_workflow_once_the_run_is_discarded(queue, store):
+    charges = []
+    queue.publish(id="j", handler="billing")
+    work(store, billing([], "charge", 13))
+    queue.retry("j", fresh=True)
+    work(store, billing=plain_billing(charges))
+    assert (queue.job("j").status, charges) == ("success", [*range(20)])
+
+
+@pytest.mark.parametrize(
+    ("fail_at", "handler"),
+    [(0, "billing"), (None, "billing"), (13, "other")],
+    ids=["nothing was saved", "another job finished it", "it is another handler's"],
+)
+def test_a_function_runs_if_the_run_under_its_id_holds_no_work_of_its_own(
+    queue, store, fail_at, handler
+):
+    charges = []
+    queue.publish(id="j", handler="billing")
+    work(store, billing([], "charge", fail_at))
+    queue.publish(id="k", handler=handler, run_id="j")
+    work(store, **{handler: plain_billing(charges)})
+    assert (queue.job("k").status, charges) == ("success", [*range(20)])

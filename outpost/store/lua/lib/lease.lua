@@ -3,11 +3,13 @@
 -- The fields in which a claim is returned to Python, and what deciding on it takes.
 local function read_claim(id)
   return redis.call('HMGET', key.rq_job .. id,
-    'data', 'timeout', 'failures', 'losses', 'note', 'status', 'fence', 'started', 'entry', 'origin')
+    'data', 'timeout', 'failures', 'losses', 'note', 'status', 'fence', 'started', 'entry', 'origin',
+    'opened', 'opened_before')
 end
 
 local function claim_reply(id, f)
-  return {id, f[1], f[2], tonumber(f[3]) or 0, tonumber(f[4]) or 0, f[5] or '', now}
+  return {id, f[1], f[2], tonumber(f[3]) or 0, tonumber(f[4]) or 0, f[5] or '', now,
+    (f[11] or f[12]) and 1 or 0}
 end
 
 -- The rq:wip mirror never looks expired, since stock tools fail what they find expired there.

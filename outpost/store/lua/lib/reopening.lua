@@ -3,7 +3,9 @@
 -- Removes the traces of a job's last ending, before it runs again under the same id.
 local function unend(id, job)
   local hash = key.rq_job .. id
-  local packed = redis.call('HGET', hash, 'entry')
+  local packed, opened = unpack(redis.call('HMGET', hash, 'entry', 'opened'))
+  -- The job's run stays, and the next worker must know to look at it.
+  if opened then redis.call('HSET', hash, 'opened_before', '1') end
   redis.call('HDEL', hash, 'entry', 'started', 'started_at', 'ended_at', 'worker_name', 'failures',
     'losses', 'cancel', 'opened', 'note', 'fence', 'exc_info', 'last_error',
     'crashes', 'groups', 'alone', 'held_since')
