@@ -5,6 +5,8 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
+import structlog
+
 from outpost.model.errors import InvalidInput
 from outpost.model.values import MAX_RUN, canonical, describe_size, digest, dumps
 from outpost.store import runs
@@ -18,6 +20,8 @@ from outpost.workflows.workflow import Workflow
 _BUSY_WAIT_MS = 1000
 _FIELDS_A_CALL = 500
 _DONE = ("finished", "skipped")
+
+log = structlog.get_logger()
 
 
 class Checkpoint:
@@ -44,6 +48,8 @@ class Checkpoint:
         self.closed = False
         self.tasks: dict[str, SavedTask] = {}
         self._steps: dict[str, dict[str, str]] = {}
+        # The keys of the steps that earlier attempts saved, for each task that has reused none.
+        self._unused: dict[str, set[str]] = {}
         self._writes: list[Argument] = []
         self._deletes: list[str] = []
         self._progress = False  # whether `_writes` holds a task that is done
@@ -72,9 +78,15 @@ class Checkpoint:
     def note(self, key: str, task: SavedTask) -> None:
         """Remember a task's state, to be written by the next `save`."""
         self.tasks[key] = task
+        if task.status == "waiting" and key in self._steps:
+            self._unused[key] = set(self._steps[key])
         self._writes += (runs.TASK + key, task.pack())
         self._progress |= task.status in _DONE
         if task.status == "finished" and (steps := self._steps.pop(key, None)):
+            unused = self._unused.pop(key, set())
+            if 0 < len(unused) < len(steps):
+                # Either it chose other work this time, or it repeated the same under new keys.
+                log.warning("saved_steps_unused", task=key, count=len(unused), example=min(unused))
             self._deletes += (runs.step_field(key, step) for step in steps)
             with self._lock:
                 self._size -= sum(map(_bytes, steps.values()))
@@ -103,6 +115,8 @@ class Checkpoint:
         return task in self._steps
 
     def step(self, task: str, key: str) -> str | None:
+        if key in self._unused.get(task, ()):
+            self._unused.pop(task, None)
         return self._steps.get(task, {}).get(key)
 
     def save_step(self, task: str, key: str, text: str) -> None:
@@ -135,6 +149,7 @@ class Checkpoint:
             if name.startswith(runs.STEP):
                 task, key = runs.split_step_field(name)
                 self._steps.setdefault(task, {})[key] = value
+                self._unused.setdefault(task, set()).add(key)
                 self._size += _bytes(value)
             elif name.startswith(runs.TASK):
                 saved = SavedTask.unpack(value)

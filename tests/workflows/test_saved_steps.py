@@ -1,6 +1,7 @@
 """Saved steps are used or reported, and never dropped in silence."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from outpost import Every, Retry, Schedule, Workflow
 from outpost.store import controls, history
@@ -142,3 +143,26 @@ def test_a_function_runs_if_the_run_under_its_id_holds_no_work_of_its_own(
     queue.publish(id="k", handler=handler, run_id="j")
     work(store, **{handler: plain_billing(charges)})
     assert (queue.job("k").status, charges) == ("success", [*range(20)])
+
+
+@pytest.mark.parametrize(
+    ("keys_then", "warned"),
+    [("ABC", [("charge", 2, "a")]), ("abc", []), ("cb", []), ("", [])],
+    ids=["renamed", "the same", "some are reused", "nothing is left to do"],
+)
+def test_a_task_that_finishes_under_new_step_keys_says_so(queue, store, keys_then, warned):
+    workflow = Workflow("billing")
+
+    @workflow.task(retry=Retry(2))
+    def charge(ctx):
+        for key in "ab" if ctx.attempt == 1 else keys_then:
+            ctx.step(key, lambda: None)
+        if ctx.attempt == 1:
+            raise ConnectionError
+
+    queue.publish(id="j", handler="billing")
+    with capture_logs() as logs:
+        work(store, workflow)
+    unused = [each for each in logs if each["event"] == "saved_steps_unused"]
+    assert queue.job("j").status == "success"
+    assert [(each["task"], each["count"], each["example"]) for each in unused] == warned
