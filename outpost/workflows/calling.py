@@ -14,6 +14,7 @@ from outpost.workflows.attempts import (
     django_connections,
     event_loop,
     greenlets,
+    http_clients,
     pools,
     subprocesses,
     threads,
@@ -63,7 +64,7 @@ def run_attempt(function: Function, ctx: Context, condition: Function | None = N
 @cache
 def install_tracking() -> None:
     """Call it after users' modules are imported, since gevent replaces some of what it wraps."""
-    for kind in (asyncio_tasks, greenlets, pools, subprocesses, threads):
+    for kind in (asyncio_tasks, greenlets, http_clients, pools, subprocesses, threads):
         kind.install()
 
 

@@ -98,11 +98,14 @@ class Steps:
         except (Exception, Interrupted) as error:
             ours = isinstance(error, Exception) or error is self._attempt.interruption
             if ours and not on_loop and self._flights:
-                for _ in self._holding_back(parent):
-                    time.sleep(_LOOK_EVERY)
+                self.wait_for_those_beside(parent)
             raise
         value = json.loads(text[1:])
         return _ready(value) if text[0] == _AWAITED else value
+
+    def wait_for_those_beside(self, parent: str) -> None:
+        for _ in self._holding_back(parent):
+            time.sleep(_LOOK_EVERY)
 
     async def finish_those_beside(self, parent: str, needed: Callable[[], bool]) -> None:
         with suppress(asyncio.CancelledError), closing(self._holding_back(parent)) as waits:
