@@ -15,6 +15,7 @@ from outpost.store.outages import persist
 from outpost.store.runs import SavedTask
 from outpost.store.store import Argument, Store
 from outpost.workflows.delivery import Delivery, LeaseLost, Postponed
+from outpost.workflows.outages import persist_with_timers_paused
 from outpost.workflows.workflow import Workflow
 
 _BUSY_WAIT_MS = 1000
@@ -134,9 +135,11 @@ class Checkpoint:
         if self.closed:  # a thread that outlived its delivery
             raise LeaseLost
         claim, began = self._delivery.claim, time.monotonic()
-        standing = persist(lambda: runs.save(store, claim, fields, delete, progress))
+        standing = persist_with_timers_paused(
+            lambda: runs.save(store, claim, fields, delete, progress)
+        )
         if time.monotonic() - began > STALE_AFTER:
-            standing = persist(lambda: runs.save(store, claim, ()))
+            standing = persist_with_timers_paused(lambda: runs.save(store, claim, ()))
         if standing is Standing.LOST:
             raise LeaseLost
         self.cancelled = standing is Standing.CANCELLED

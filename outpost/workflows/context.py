@@ -15,10 +15,10 @@ from structlog.typing import FilteringBoundLogger
 from outpost.model.errors import InvalidInput
 from outpost.model.instants import from_ms
 from outpost.store.one_off import publish_fenced
-from outpost.store.outages import persist
 from outpost.triggers import load_zone
 from outpost.workflows.attempts.attempt import Attempt
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost
+from outpost.workflows.outages import persist_with_timers_paused
 
 if TYPE_CHECKING:
     from outpost.workflows.workflow import Task
@@ -86,7 +86,7 @@ class Context:
     def publish(self, **job: Any) -> bool:
         """Publish a one-off job, with the arguments of `Queue.publish`."""
         store, lease = self._delivery.store, self._delivery.claim.lease
-        is_new = persist(lambda: publish_fenced(store, lease, job))
+        is_new = persist_with_timers_paused(lambda: publish_fenced(store, lease, job))
         if is_new is None:
             self._interrupt(LeaseLost())
         return is_new
