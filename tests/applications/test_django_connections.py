@@ -19,9 +19,11 @@ settings.configure(
 )
 django.setup()
 
+from asgiref.sync import sync_to_async
 from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
-from django.db import close_old_connections, connection
+from django.db import close_old_connections, connection, transaction
+from evidence import mark, wait_for
 
 call_command("migrate", verbosity=0)
 
@@ -59,6 +61,25 @@ def lose_connection(ctx):
 
 retried = outpost.Workflow("retried")
 retried.task(key="task", retry=outpost.Retry(2))(lose_connection)
+
+def write_audit():
+    with transaction.atomic():
+        ContentType.objects.create(app_label="audit", model="first")
+        mark("writing")
+        wait_for("gate")
+        ContentType.objects.create(app_label="audit", model="second")
+
+async def audit():
+    await asyncio.to_thread(wait_for, "returned")
+    try:
+        await sync_to_async(write_audit)()
+    finally:
+        mark("ended")
+
+@outpost.handler
+async def leave_audit(ctx):
+    await ContentType.objects.acount()
+    audit.task = asyncio.create_task(audit())
 """
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
@@ -102,6 +123,20 @@ def test_the_connections_of_ended_threads_are_closed_within_a_job(queue, start):
     start(0)
     queue.publish(id="j", handler="many_threads")
     assert ended(queue, "j", 60).result < 20
+
+
+def test_what_an_earlier_job_left_running_keeps_its_transaction(queue, project, start):
+    database = start(0)
+    queue.publish(id="first", handler="leave_audit")
+    assert ended(queue, "first").error is None
+    project.write("returned")
+    project.await_mark("writing")
+    queue.publish(id="next", handler="plain")
+    assert ended(queue, "next").error is None
+    project.write("gate")
+    project.await_mark("ended")
+    written = "SELECT count(*) FROM django_content_type WHERE app_label = 'audit'"
+    assert database.execute(written).fetchone() == (2,)
 
 
 def test_django_that_is_imported_but_never_configured_does_no_harm(queue, project):

@@ -7,13 +7,14 @@ import multiprocessing.pool
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from functools import partial
 
 import anyio
 import httpx
 import pytest
+from anyio.from_thread import start_blocking_portal
 from freezegun import freeze_time
 
 from outpost import Retry, Workflow
@@ -169,6 +170,26 @@ def test_steps_in_flight_are_saved_before_a_failure_closes_their_client(
         task = (lambda ctx: own_loop(bill(ctx))) if own_loop else bill
         assert run(task, retry=Retry(3, on=ConnectionError)).status == "success"
     assert sorted(map(int, provider.charges)) == [*range(10)]
+
+
+def test_a_step_that_fails_in_a_librarys_task_waits_for_those_that_share_its_client(run):
+    def bill(ctx):
+        client = httpx.AsyncClient(verify=False, trust_env=False)
+
+        async def pay(name):
+            if (name, ctx.attempt) == ("b", 1):
+                await asyncio.sleep(0.1)
+                raise ConnectionError
+            await client.post(f"{provider.url}/{name}")
+
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
+            calls = [portal.start_task_soon(ctx.step, name, partial(pay, name)) for name in "abc"]
+            for call in as_completed(calls):
+                call.result()
+
+    with running_provider(latency=0.4) as provider:
+        assert run(bill, retry=Retry(2)).status == "success"
+    assert sorted(provider.charges) == [*"abc"]
 
 
 def test_steps_in_a_shared_pool_finish_and_those_in_line_do_not_begin(run, store):

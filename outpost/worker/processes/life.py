@@ -29,12 +29,16 @@ from outpost.workflows.calling import install_tracking
 
 _LOG_PATIENCE = 0.1
 _TIME_FOR_THREADS = _TIME_TO_CLOSE = 5.0
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Channel) -> int:
     board.pid, began = os.getpid(), time.monotonic()
     log_output.wait_at_most(_LOG_PATIENCE)
     atexit.register(_after_atexit)  # the first registered runs last
+    stop = partial(_stop, board)
+    _take_signals(stop)
+    _release_signals_in_forks(stop)
     try:
         code = load()
     except (OutpostError, TriggerError) as error:
@@ -42,7 +46,7 @@ def live(load: Callable[[], Code], settings: Settings, board: Board, channel: Ch
         return 1
     load_seconds = time.monotonic() - began
     install_tracking()
-    _take_signals(board)
+    _take_signals(stop)  # back from any module that has set a handler
     queues = {each.name: isinstance(each.handler, str) and each.queue for each in code.schedules}
     channel.send("loaded", sorted(code.registry.handlers), queues)
 
@@ -100,30 +104,31 @@ def _after_atexit() -> None:
     signal.setitimer(signal.ITIMER_REAL, _TIME_TO_CLOSE)
 
 
-def _take_signals(board: Board) -> None:
-    """Some process managers signal every process of the service, and not only the first.
+def _stop(board: Board, number: int, frame: object) -> None:
+    board.stopping = True
+    if board.idle:
+        board.idle = False
+        raise Woken
 
-    A process that a handler forks, as multiprocessing does, must still die of these signals.
-    """
-    numbers = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
-    def stop(number: int, frame: object) -> None:
-        board.stopping = True
-        if board.idle:
-            board.idle = False
-            raise Woken
+def _take_signals(stop: Callable[[int, object], None]) -> None:
+    """Some process managers signal every process of the service, and not only the first."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, stop)
+
+
+def _release_signals_in_forks(stop: Callable[[int, object], None]) -> None:
+    """A process that users' code forks, as multiprocessing does, must still die of them."""
 
     def restore() -> None:
-        for number in numbers:
+        for number in _STOP_SIGNALS:
             if signal.getsignal(number) is stop:
                 signal.signal(number, signal.SIG_DFL)
         unblock()
 
-    for number in numbers:
-        signal.signal(number, stop)
     # Blocked meanwhile, since Python drops a signal that reaches a process while it is forking.
     block, unblock = (
-        partial(signal.pthread_sigmask, how, numbers)
+        partial(signal.pthread_sigmask, how, _STOP_SIGNALS)
         for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK)
     )
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)

@@ -29,13 +29,19 @@ class TaskRecord:
     cancelled_by_failure: bool = False  # by code that was handling an exception, as a TaskGroup
 
 
-class _OwnedTask(asyncio.Task[Any]):
-    record: TaskRecord
+@cache
+def _owned_task_class(base: Any) -> Any:
+    """`base` is `asyncio.Task`, which an application may have replaced, as nest_asyncio does."""
 
-    def cancel(self, msg: Any = None) -> bool:
-        if not isinstance(sys.exception(), asyncio.CancelledError | None):
-            self.record.cancelled_by_failure = True
-        return super().cancel(msg)
+    class OwnedTask(base):  # type: ignore[misc]
+        record: TaskRecord
+
+        def cancel(self, msg: Any = None) -> Any:
+            if not isinstance(sys.exception(), asyncio.CancelledError | None):
+                self.record.cancelled_by_failure = True
+            return super().cancel(msg)
+
+    return OwnedTask
 
 
 def install() -> None:
@@ -75,10 +81,13 @@ def in_background_task(attempt: Attempt) -> bool:
     return _is_background(attempt, _current_task())
 
 
-def has_children(attempt: Attempt) -> bool:
-    """Whether the current task has started others, which its exception could pull things from."""
+def may_affect_others(attempt: Attempt) -> bool:
+    """Whether an exception in the current task could close something that other tasks use.
+
+    It could if the task has started others. A library's task may hand it to any code at all.
+    """
     record = attempt.tasks.get(_current_task())  # type: ignore[arg-type]
-    return bool(record and record.has_children)
+    return bool(record and record.has_children) or in_background_task(attempt)
 
 
 def is_cancelled_by_failure(attempt: Attempt) -> bool:
@@ -200,10 +209,10 @@ def _create_task(
         return asyncio.Task(code, loop=loop, **options)
     guarded: Any = _guarded(origin, code, shared)
     guarded.__qualname__ = getattr(code, "__qualname__", "task")  # for asyncio's messages
-    task = _OwnedTask(guarded, loop=loop, **options)
-    task.record = _describe(origin[0], code)
-    adopt(origin[0], task, task.record)
-    if task.record.parent and (parent := origin[0].tasks.get(task.record.parent)):
+    task: Task = _owned_task_class(asyncio.Task)(guarded, loop=loop, **options)
+    record = task.record = _describe(origin[0], code)  # type: ignore[attr-defined]
+    adopt(origin[0], task, record)
+    if record.parent and (parent := origin[0].tasks.get(record.parent)):
         parent.has_children = True
     # Or a task that is cancelled before it begins would be reported as never awaited.
     task.add_done_callback(lambda _: code.close())
@@ -218,7 +227,7 @@ def _describe(attempt: Attempt, code: Coroutine[Any, Any, Any]) -> TaskRecord:
         starter = starter.f_back
     frame: FrameType | None = getattr(code, "cr_frame", None)
     runs_users_code = bool(frame and attempt.is_users(frame.f_globals))
-    is_step = bool(frame and frame.f_globals["__name__"].startswith(__package__))
+    is_step = bool(frame and frame.f_globals.get("__name__", "").startswith(__package__))
     by_library = not (runs_users_code or is_step or attempt.is_users(starter.f_globals))
     # An application's own pool keeps its task in an object, or in a global variable.
     is_method = bool(runs_users_code and frame and frame.f_code.co_varnames[:1] == ("self",))

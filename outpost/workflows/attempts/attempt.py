@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sysconfig
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 if TYPE_CHECKING:
     from asyncio import Task
@@ -35,11 +36,11 @@ class Attempt:
     interruption: Interrupted | None = None
     subtask_exit: Exception | None = None
     steps: Steps | None = None
-    pools: frozenset[Any] = frozenset()  # of `multiprocessing`, to which it has given work
+    pools: frozenset[ref[Any]] = frozenset()  # of `multiprocessing`, to which it has given work
 
     def __init__(self) -> None:
         self.tasks: dict[Task[Any], TaskRecord] = {}
-        self.threads: dict[threading.Thread, bool] = {}  # whether the user's own code started it
+        self.threads: dict[ref[threading.Thread], bool] = {}  # whether the user's code started it
         self.pool_work: dict[Future[Any], str] = {}  # with the step that asked for it
         self.greenlets: set[Any] = set()
 
@@ -78,3 +79,12 @@ def current_origin() -> Origin | None:
     """None outside an attempt, and in code that has outlived the attempt that started it."""
     origin = latest_origin()
     return origin if origin and not origin[0].closed else None
+
+
+def _disown_in_fork() -> None:
+    """A forked process has a copy of the record, in which nothing would ever end."""
+    if origin := latest_origin():
+        origin[0].closed = True
+
+
+os.register_at_fork(after_in_child=_disown_in_fork)

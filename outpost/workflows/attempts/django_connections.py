@@ -9,12 +9,12 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-from outpost.workflows.attempts.pools import is_between_work
+from outpost.workflows.attempts.pools import kept_idle
 
 _owners: weakref.WeakKeyDictionary[Any, weakref.ref[threading.Thread]] = weakref.WeakKeyDictionary()
 
@@ -71,9 +71,10 @@ def _tend(action: Callable[[Any], object] | None, own: bool) -> None:
             if _owners.pop(connection, None):
                 _share(connection, type(connection).close)
         elif action and connection.connection is not None:
-            is_free = own if thread is threading.current_thread() else is_between_work(thread)
-            if is_free:
-                _share(connection, action)
+            is_this = thread is threading.current_thread()
+            with nullcontext(own) if is_this else kept_idle(thread) as is_free:
+                if is_free:
+                    _share(connection, action)
 
 
 def _share(connection: Any, action: Callable[[Any], object]) -> None:

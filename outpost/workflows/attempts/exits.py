@@ -22,7 +22,8 @@ def is_clean_exit(error: BaseException) -> bool:
 def _handles_signal(frame: FrameType) -> bool:
     """A script that exits on SIGTERM has not finished. Its handler was given the caller's frame."""
     given = inspect.getargvalues(frame)
-    arguments = [*map(given.locals.get, given.args), *given.locals.get(given.varargs or "", ())]
+    rest = given.locals.get(given.varargs or "")  # which the function may have rebound
+    arguments = [*map(given.locals.get, given.args), *(rest if type(rest) is tuple else ())]
     return any(type(each) is FrameType for each in arguments)
 
 

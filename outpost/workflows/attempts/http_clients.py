@@ -59,9 +59,11 @@ def _wrap(package: str, module: ModuleType) -> None:
 def _after_steps(close: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(close)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        if sys.exception() and (origin := current_origin()):
+        # Another thread's exception, as through anyio's portal, is only among the arguments.
+        failing = sys.exception() or any(isinstance(each, BaseException) for each in args)
+        if failing and (origin := current_origin()):
             attempt, step = origin
-            if attempt.steps and asyncio_tasks.has_children(attempt):
+            if attempt.steps and asyncio_tasks.may_affect_others(attempt):
                 await attempt.steps.finish_those_beside(step, lambda: True)
         return await close(*args, **kwargs)
 

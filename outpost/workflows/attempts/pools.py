@@ -1,17 +1,18 @@
 """Knowing which work an attempt has given to a pool of threads or processes.
 
 A pool may serve many jobs, so the attempt owns its work items and not its workers. Python has no
-hook for this, so `install` wraps the methods that take work, to no effect outside an attempt.
+hook for this, so `install` wraps the methods that take work.
 """
 
 import multiprocessing
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial, wraps
 from multiprocessing.pool import Pool, ThreadPool
 from typing import Any, TypeVar
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from outpost.workflows.attempts.asyncio_tasks import in_background_task
 from outpost.workflows.attempts.attempt import Attempt, Origin, current_origin, thread_origins
@@ -22,6 +23,8 @@ _Submit = Callable[..., Future[Any]]
 
 _submit_unowned: _Submit = ThreadPoolExecutor.submit
 _process_executors: WeakSet[Any] = WeakSet()
+# A pool's thread holds its lock while it runs a work item, whoever asked for that.
+_work_locks: WeakKeyDictionary[threading.Thread, Any] = WeakKeyDictionary()
 
 
 def install() -> None:
@@ -45,14 +48,21 @@ def withdraw(attempt: Attempt) -> None:
 
 def still_running(attempt: Attempt) -> bool:
     def is_busy(pool: Any) -> bool:
-        return bool(pool._cache) and pool._state != "TERMINATE"
+        return pool is not None and bool(pool._cache) and pool._state != "TERMINATE"
 
-    return bool(attempt.pool_work) or any(map(is_busy, [*attempt.pools]))
+    return bool(attempt.pool_work) or any(is_busy(each()) for each in attempt.pools)
 
 
-def is_between_work(thread: threading.Thread) -> bool:
-    """Whether it belongs to a pool that attempts use, and has nothing to do."""
-    return thread_origins.get(thread, True) is None
+@contextmanager
+def kept_idle(thread: threading.Thread) -> Iterator[bool]:
+    """Whether it belongs to a pool that attempts use, and is idle. If so, new work has to wait."""
+    lock = _work_lock(thread)
+    is_idle = thread_origins.get(thread, True) is None and lock.acquire(blocking=False)
+    try:
+        yield is_idle
+    finally:
+        if is_idle:
+            lock.release()
 
 
 def worker_pids() -> set[int]:
@@ -60,6 +70,10 @@ def worker_pids() -> set[int]:
     children = multiprocessing.active_children()
     pids = {each.pid or 0 for each in children if "PoolWorker" in each.name}
     return pids.union(*(each._processes or () for each in [*_process_executors]))
+
+
+def _work_lock(thread: threading.Thread) -> Any:
+    return _work_locks.setdefault(thread, threading.RLock())
 
 
 @cache
@@ -73,15 +87,16 @@ def _owning_future(submit: _Submit) -> _Submit:
         executor: Executor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> Future[Any]:
         origin = current_origin()
-        if origin is None or in_background_task(origin[0]):
-            return submit(executor, function, *args, **kwargs)
+        if origin and in_background_task(origin[0]):
+            origin = None
         if isinstance(executor, ThreadPoolExecutor):
             function = partial(_run_for, origin, function)
-        else:
+        elif origin:
             _process_executors.add(executor)
         future = submit(executor, function, *args, **kwargs)
-        origin[0].pool_work[future] = origin[1]
-        future.add_done_callback(origin[0].pool_work.pop)
+        if origin:
+            origin[0].pool_work[future] = origin[1]
+            future.add_done_callback(origin[0].pool_work.pop)
         return future
 
     return wrapper
@@ -91,15 +106,18 @@ def _owning_pool(method: Callable[..., _T]) -> Callable[..., _T]:
     @wraps(method)
     def wrapper(pool: Any, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _T:
         if origin := current_origin():
-            origin[0].pools |= {pool}
+            # Weakly, since a pool's pipes stay open until it is collected.
+            origin[0].pools = frozenset(each for each in (*origin[0].pools, ref(pool)) if each())
             if isinstance(pool, ThreadPool):
                 func = partial(_run_in_thread_pool, origin, func)
+        elif isinstance(pool, ThreadPool):
+            func = partial(_run_for, None, func)
         return method(pool, func, *args, **kwargs)
 
     return wrapper
 
 
-def _run_in_thread_pool(origin: Origin, *call: Any, **kwargs: Any) -> Any:
+def _run_in_thread_pool(origin: Origin, /, *call: Any, **kwargs: Any) -> Any:
     """This kind of pool cannot withdraw work, and hangs on what is not an `Exception`."""
     if not origin[0].still_needs(origin[1]):
         raise RuntimeError("the attempt that asked for this has failed")
@@ -111,10 +129,13 @@ def _run_in_thread_pool(origin: Origin, *call: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"stopped by {stop!r}") from stop
 
 
-def _run_for(origin: Origin, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run_for(origin: Origin | None, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     thread = threading.current_thread()
-    thread_origins[thread] = origin
-    try:
-        return function(*args, **kwargs)
-    finally:
-        thread_origins[thread] = None
+    with _work_lock(thread):
+        if origin is None:
+            return work(*args, **kwargs)
+        thread_origins[thread] = origin
+        try:
+            return work(*args, **kwargs)
+        finally:
+            thread_origins[thread] = None

@@ -151,7 +151,7 @@ class Steps:
     def _stops_later(self, parent: str) -> bool:
         """A plain call on a loop cannot be held back, so a stop is left to the step's `await`."""
         return self.in_flight and (
-            self._is_paused(parent) or asyncio_tasks.has_children(self._attempt)
+            self._is_paused(parent) or asyncio_tasks.may_affect_others(self._attempt)
         )
 
     def _is_paused(self, parent: str) -> bool:
@@ -218,7 +218,7 @@ class Steps:
             return value
         except (Exception, Interrupted):
             # Any other task may yet handle it, and is held back only if it does not.
-            if self._flights and asyncio_tasks.has_children(self._attempt):
+            if self._flights and asyncio_tasks.may_affect_others(self._attempt):
                 await self.finish_those_beside(parent, lambda: True)
             raise
         finally:

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import wraps
 from threading import Thread
 from types import FrameType
+from weakref import ref
 
 from outpost.workflows.attempts.attempt import Attempt, current_origin, thread_origins
 
 _WAITING_MODULES = ("threading", "selectors", "multiprocessing.connection")
 _POOL_MODULES = ("concurrent.futures", "multiprocessing.pool", "multiprocessing.dummy")
-_PRUNE_EVERY = 1024
 
 
 def install() -> None:
@@ -31,8 +31,10 @@ def start_unowned(target: Callable[[], object], name: str) -> Thread:
 def still_running(attempt: Attempt) -> str:
     """Names one thread that the attempt has left at work, if there is any."""
     frames = sys._current_frames() if attempt.threads else {}
-    for thread, by_user in [*attempt.threads.items()]:
-        if thread.is_alive() and not _is_idle(attempt, frames.get(thread.ident or 0), by_user):
+    for reference, by_user in attempt.threads.copy().items():
+        if not ((thread := reference()) and thread.is_alive()):
+            continue
+        if not _is_idle(attempt, frames.get(thread.ident or 0), by_user):
             return f'the thread "{thread.name}"'
     return ""
 
@@ -56,15 +58,7 @@ def _owning_thread(start: Callable[[Thread], None]) -> Callable[..., None]:
                 thread_origins[thread] = None  # its work items have owners of their own
             else:
                 thread_origins[thread] = origin
-                _forget_ended(attempt)
-                attempt.threads[thread] = attempt.is_users(starter)
+                attempt.threads[ref(thread, attempt.threads.pop)] = attempt.is_users(starter)
         start(thread)
 
     return wrapper
-
-
-def _forget_ended(attempt: Attempt) -> None:
-    if len(attempt.threads) % _PRUNE_EVERY == _PRUNE_EVERY - 1:
-        for thread in [*attempt.threads]:
-            if thread.ident and not thread.is_alive():
-                attempt.threads.pop(thread, None)
