@@ -70,8 +70,11 @@ class Catalog:
         if rosters != self._rivals:
             self._read_soon(self.declared.schedules)
         recovering = self.declared.recovering
-        if rosters != self._rivals or recovering != self._was_recovering:
+        # A rival can win a schedule and be gone again between two heartbeats.
+        one_has_left = not self.declared.rivals_met <= rosters
+        if rosters != self._rivals or one_has_left or recovering != self._was_recovering:
             self._read_soon(self.declared.outranked)
+        self.declared.rivals_met.clear()
         self._rivals, self._was_recovering = rosters, recovering
 
     def read_all_again(self) -> None:

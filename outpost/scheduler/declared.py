@@ -24,7 +24,10 @@ log = structlog.get_logger()
 
 
 class Declared:
-    """`outranked` names those for which another replica declares a later version."""
+    """`outranked` names those for which another replica declares a later version.
+
+    `rivals_met` collects the rosters that were live when a contest between versions was decided.
+    """
 
     def __init__(
         self, store: Store, schedules: Sequence[Schedule], window: float, clock: Clock
@@ -41,6 +44,7 @@ class Declared:
         }
         self.roster = digest("\n".join(sorted(map("".join, self._versions.items()))))
         self.outranked: set[str] = set()
+        self.rivals_met: set[str] = set()
         self._unranked_until: dict[str, float] = {}
         # Remembered here too, so that an emptied Redis learns the order of the versions again.
         self._ranks: dict[str, bytes] = {}
@@ -77,6 +81,7 @@ class Declared:
             if standing is None:
                 log.error("schedule_name_taken", schedule=name)
                 continue
+            self.rivals_met |= standing.live_rivals
             if standing.has_rivals or name not in self._ranks:
                 self._ranks[name] = standing.rank
             if standing.position is None and name not in self.outranked:

@@ -26,6 +26,7 @@ class Standing(NamedTuple):
     rank: bytes
     has_rivals: bool = False  # Redis knows of other versions
     beside_unranked: bool = False  # a replica of outpost 0.1 declares the schedule too
+    live_rivals: frozenset[str] = frozenset()  # the other rosters that were live at the contest
 
 
 def declare(
@@ -38,9 +39,10 @@ def declare(
 ) -> Iterator[Standing | None]:
     """None stands for a name that a stored schedule has."""
     for fields in in_batches(declarations):
-        new_rank, *answers = store.run(
+        new_rank, rosters, *answers = store.run(
             "declare", now or "", roster, started, int(recovering), *fields
         )
+        live_rivals = frozenset(map(bytes.decode, rosters))
         for answer in answers:
             if answer is None:
                 yield None
@@ -48,6 +50,6 @@ def declare(
             since, cursor, *contest = answer
             position = Position(since, int(cursor or -1)) if since else None
             if contest:
-                yield Standing(position, contest[0], True, bool(contest[1]))
+                yield Standing(position, contest[0], True, bool(contest[1]), live_rivals)
             else:
                 yield Standing(position, new_rank)

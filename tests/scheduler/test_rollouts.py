@@ -114,6 +114,17 @@ def test_a_frozen_winner_wins_again_when_it_thaws(store):
     assert outcomes(store, "s") == [("03:00:00", "queued")]
 
 
+def test_a_release_that_comes_and_goes_between_two_heartbeats_does_not_keep_the_schedule(store):
+    old, new = Replica(store, [daily(2)], "01:00"), Replica(store, [daily(3)], "01:10")
+    catalog = old.publisher._catalog
+    catalog.follow_changes()
+    catalog.read_some()
+    assert catalog.declared.outranked == {"s"}
+    new.publisher.close()
+    old.to("01:11", "02:00")
+    assert outcomes(store, "s") == [("02:00:00", "queued")]
+
+
 def scaled(factor, slot):
     return int(slot.minute * factor)
 

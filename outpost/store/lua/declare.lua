@@ -1,8 +1,9 @@
 -- Registers what one replica declares in code. Of a schedule's versions that live replicas declare,
 -- the one that Redis first saw most recently wins, and only the winner is written and published.
--- Returns the rank of a version that is first seen now. Then for each schedule, false if a stored
--- one has the name, or else: its `since` record and cursor, which are false if this version is
--- outranked; and if it has other versions, its rank and whether outpost 0.1 declares it too.
+-- Returns the rank of a version that is first seen now, and the other live rosters. Then for each
+-- schedule, false if a stored one has the name, or else: its `since` record and cursor, which are
+-- false if this version is outranked; and if it has other versions, its rank and whether
+-- outpost 0.1 declares it too.
 -- ARGV: now or '', roster, when the replica started, '1' if Redis may just have lost data, then for
 --       each: name, definition, version, notify, enabled, since if it is new, its latest slot,
 --       the rank that the replica was last told or '', '1' if it was then outranked
@@ -11,6 +12,7 @@
 now = tonumber(ARGV[1]) or now
 local roster, started, recovering = ARGV[2], tonumber(ARGV[3]), ARGV[4] == '1'
 local new_rank, live, changed = time[1] * 1000000 + time[2], live_rosters(), {}
+local rivals = rosters_besides(roster, live)
 live[roster] = 'ranked'
 
 -- Puts the replica's version among the others, and returns it.
@@ -149,14 +151,14 @@ end
 -- A replica that has a rank is running already, and must follow a rollout even if Redis is full.
 if ARGV[12] ~= '' then redis.call('HDEL', key.versions, '') end
 redis.call('SET', key.format, fixed.format, 'NX')
-local names, declared, reply = {}, {}, {digits(new_rank)}
+local names, declared, reply = {}, {}, {digits(new_rank), rivals}
 for i = 5, #ARGV, 9 do names[#names + 1] = ARGV[i] end
 local olds = redis.call('HMGET', key.definitions, unpack(names))
 local revisions = redis.call('HMGET', key.revisions, unpack(names))
 local records = redis.call('HMGET', key.versions, unpack(names))
 for place, name in ipairs(names) do
   local is_stored = olds[place] and revisions[place]
-  reply[place + 1] = not is_stored and declare(name, olds[place], records[place], 9 * place - 4)
+  reply[place + 2] = not is_stored and declare(name, olds[place], records[place], 9 * place - 4)
   if not is_stored then declared[#declared + 1] = name end
 end
 if #declared > 0 then

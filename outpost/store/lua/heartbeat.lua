@@ -14,8 +14,5 @@ redis.call('HSET', key.rosters, roster, 'whole')
 redis.call('ZADD', key.rosters_seen, tonumber(ARGV[5]) or now, roster)
 redis.call('ZREMRANGEBYRANK', key.rosters_seen, 0, -100)
 redis.call('SET', key.epoch, ARGV[4], 'NX')
-local others = {}
-for other in pairs(live_rosters()) do
-  if other ~= roster then others[#others + 1] = other end
-end
+local others = rosters_besides(roster, live_rosters())
 return {redis.call('GET', key.epoch), (was_live and state ~= 'gone') and 0 or 1, others}

@@ -8,3 +8,11 @@ local function live_rosters()
   end
   return live
 end
+
+local function rosters_besides(roster, live)
+  local others = {}
+  for other in pairs(live) do
+    if other ~= roster then others[#others + 1] = other end
+  end
+  return others
+end
