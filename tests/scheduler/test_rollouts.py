@@ -15,6 +15,7 @@ from outpost.model.definition import dump_definition, dump_slots
 from outpost.model.instants import to_ms
 from outpost.store import definitions, history, publishing, survey
 from outpost.store.offers import slot_offer
+from outpost.store.replicas import heartbeat
 from tests.support.engine import Replica, at, claim, outcomes, queued, queued_times
 from tests.support.waiting import eventually
 
@@ -254,6 +255,19 @@ def test_an_emptied_redis_learns_the_order_of_the_versions_again(store, redis):
         redis.flushall()
         advance(order, "02:00:01", "02:00:02")
         assert (is_disabled(store), queued(store)) == (True, [])
+
+
+def test_and_also_if_both_replicas_send_a_heartbeat_before_either_declares(store, redis):
+    old = Replica(store, [daily(2)], "01:00")
+    new = Replica(store, [daily(2, enabled=False)], "01:10")
+    advance([old, new], "01:20")
+    redis.flushall()
+    heartbeat(store, old.publisher.name, old.publisher._catalog.declared.roster, 0, 1, 0)
+    advance([new, old], "01:30", "01:31")
+    for each in (old, new):
+        each.publisher._catalog.declared._recovering_until = 0
+    advance([old, new], "01:40", "02:00")
+    assert outcomes(store, "s") == [("02:00:00", "skipped")]
 
 
 def test_versions_that_nobody_declares_do_not_pile_up(store, redis):
