@@ -10,6 +10,7 @@ from outpost.operations.lookup import job_meant
 from outpost.store import definitions
 from tests.operations.conftest import START
 from tests.operations.work import breaks, hourly, pipeline, works
+from tests.support.engine import work
 
 
 def daily(at, **fields):
@@ -119,6 +120,24 @@ def test_a_backfill_takes_only_what_is_neither_done_nor_in_flight(box):
     assert box.queue.backfill("a", plan.start, plan.end).slots == plan.slots
     assert box.queue.backfill("a", plan.start, plan.end).slots == ()
     assert [e.job_id for e in box.run()][1] == "schedule:a:2026-03-02T09:00:00.000Z"
+
+
+@pytest.mark.parametrize("job_has_expired", [False, True])
+def test_a_backfill_by_a_function_that_replaced_a_workflow_repeats_no_saved_work(
+    store, redis, job_has_expired
+):
+    calls, slot = [], "2023-03-05T10:00"
+    schedule = hourly("a", "pipeline")
+    backfill(store, "a", slot, slot, [schedule])
+    work(store, pipeline(calls, ["broken"]))
+    if job_has_expired:
+        redis.delete(*redis.keys("*:job:*"))
+
+    backfill(store, "a", slot, slot, [schedule])
+    work(store, pipeline=lambda ctx: calls.append("fetch"))
+
+    assert calls == ["fetch"]
+    assert job_meant(store, "a").error.startswith("IncompatibleCheckpoint")
 
 
 def test_a_backfill_knows_of_jobs_that_have_left_the_history(box):

@@ -30,12 +30,19 @@ local function publish(id, name, queue, timeout, marker, data, job)
     return holder ~= '' and 'B' or skip(id, marker, 'overlap')
   end
   if origin == 'backfill' then
-    -- uses: reopening
+    -- uses: reopening runs
     if redis.call('ZSCORE', key.flight, name .. ' ' .. id) then return 'B' end
     local ended_job = read_job(id)
     redis.call('SET', key.marker .. id, marker)
     if ended_job then unend(id, ended_job) end
-  elseif not redis.call('SET', key.marker .. id, marker, 'NX') then
+    local verdict, new_job = place(id, name, queue, timeout, data, job), cjson.decode(marker)
+    -- The slot's run outlives the job that began it, and the worker must know to look at it.
+    if redis.call('EXISTS', run_key(name, new_job.slot, new_job.run_id)) == 1 then
+      redis.call('HSET', key.rq_job .. id, 'opened_before', '1')
+    end
+    return verdict
+  end
+  if not redis.call('SET', key.marker .. id, marker, 'NX') then
     return compare(redis.call('GET', key.marker .. id), marker)
   end
   return place(id, name, queue, timeout, data, job)
