@@ -57,6 +57,14 @@ def test_a_retry_clears_every_lifetime(queue, store, redis):
     assert redis.zcard("rq:failed:outpost") == 0
 
 
+def test_a_run_expires_though_a_function_ends_the_retry_of_its_workflow(queue, store, redis):
+    queue.publish(id="j", handler="bad")
+    work(store, bad)
+    controls.retry(store, "j", fresh=False)
+    work(store, bad=lambda ctx: None)
+    assert (queue.job("j").status, redis.ttl("outpost:run:j")) == ("success", about(DAY))
+
+
 def test_an_always_failing_schedule_levels_off(store, redis):
     replica = Replica(store, [Schedule("s", Every(60), "bad", keep=5)], "10:00")
     sizes = []

@@ -8,7 +8,7 @@ local function conclude(id, job, state, status, reason, result, err, traceback)
   local failed, hash = status == 'failed', key.rq_job .. id
   local lifetime = failed and job.keep_failed or job.keep_ended
   local holds = (failed and job.origin ~= 'one-off') and 1 or 0
-  if state.opened or status ~= 'success' then
+  if state.opened or state.opened_before or status ~= 'success' then
     -- uses: leaving_run
     if leave_run(id, job, state, lifetime) then holds = holds + 2 end
   end
