@@ -88,9 +88,8 @@ class Catalog:
             except BaseException:
                 self._change = known
                 raise
-            if (
-                known < 0 and self.declared.schedules
-            ):  # those from code have only just been registered
+            # Those from code are about to be registered.
+            if known < 0 and self.declared.schedules:
                 changed = [name for name in changed if name not in self.declared.schedules]
         self._read_soon([name for name in changed if not name.startswith(LOCAL_PREFIX)])
 

@@ -158,6 +158,8 @@ class Publisher:
             catalog.read_all_again()
             declared.recover()
         if self._unregistered:
+            # First, so that no change that follows the registration can go unnoticed.
+            catalog.follow_changes()
             catalog.register()
             self._unregistered = False
         self._server = beat.server

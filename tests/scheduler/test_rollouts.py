@@ -13,6 +13,7 @@ import pytest
 from outpost import Cron, Every, RqCall, Schedule
 from outpost.model.definition import dump_definition, dump_slots
 from outpost.model.instants import to_ms
+from outpost.scheduler.catalog import Catalog
 from outpost.store import definitions, history, publishing, survey
 from outpost.store.offers import slot_offer
 from outpost.store.replicas import heartbeat
@@ -123,6 +124,19 @@ def test_a_release_that_comes_and_goes_between_two_heartbeats_does_not_keep_the_
     assert catalog.declared.outranked == {"s"}
     new.publisher.close()
     old.to("01:11", "02:00")
+    assert outcomes(store, "s") == [("02:00:00", "queued")]
+
+
+def test_nor_does_one_that_comes_and_goes_while_a_replica_is_starting(store, monkeypatch):
+    register = Catalog.register
+
+    def register_beside_a_brief_release(catalog):
+        monkeypatch.setattr(Catalog, "register", register)
+        register(catalog)
+        Replica(store, [daily(3)], "01:00").publisher.close()
+
+    monkeypatch.setattr(Catalog, "register", register_beside_a_brief_release)
+    Replica(store, [daily(2)], "01:00").to("01:10", "02:00")
     assert outcomes(store, "s") == [("02:00:00", "queued")]
 
 
