@@ -299,6 +299,28 @@ def test_a_timeout_around_a_step_lets_it_finish_or_else_cancels_it(run, seconds,
     assert (run(task, retry=Retry(2, on=TimeoutError)).status, len(begun)) == ("success", calls)
 
 
+@pytest.mark.parametrize("own_loop", [False, True])
+def test_a_timeout_cancels_a_hung_step_that_began_in_an_except_block(run, own_loop):
+    async def fall_back(ctx):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ctx.step("backup", lambda: asyncio.sleep(8)), 0.05)
+
+    async def on_the_shared_loop(ctx):
+        try:
+            raise ConnectionError
+        except ConnectionError:
+            await fall_back(ctx)
+
+    def on_its_own_loop(ctx):
+        try:
+            raise ConnectionError
+        except ConnectionError:
+            asyncio.run(fall_back(ctx))
+
+    entry = run(on_its_own_loop if own_loop else on_the_shared_loop)
+    assert entry.status == "success" and entry.duration < 6
+
+
 def test_a_timeout_around_a_gather_closes_no_client_under_its_steps(run):
     async def task(ctx):
         limit = asyncio.Semaphore(3)

@@ -27,6 +27,7 @@ class TaskRecord:
     has_children: bool = False
     cancelled: bool = False  # by outpost
     cancelled_by_failure: bool = False  # by code that was handling an exception, as a TaskGroup
+    older_error: BaseException | None = None  # one that was being handled when it was started
 
 
 @cache
@@ -37,7 +38,9 @@ def _owned_task_class(base: Any) -> Any:
         record: TaskRecord
 
         def cancel(self, msg: Any = None) -> Any:
-            if not isinstance(sys.exception(), asyncio.CancelledError | None):
+            error = sys.exception()
+            is_new = error is not self.record.older_error
+            if is_new and not isinstance(error, asyncio.CancelledError | None):
                 self.record.cancelled_by_failure = True
             return super().cancel(msg)
 
@@ -233,7 +236,7 @@ def _describe(attempt: Attempt, code: Coroutine[Any, Any, Any]) -> TaskRecord:
     is_method = bool(runs_users_code and frame and frame.f_code.co_varnames[:1] == ("self",))
     in_handler = starter.f_code is getattr(attempt.function, "__code__", None)
     private = in_handler and not is_method and not _sets_globals(starter.f_code)
-    return TaskRecord(_current_task(), by_library, private)
+    return TaskRecord(_current_task(), by_library, private, older_error=sys.exception())
 
 
 @cache
