@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
 import anyio
@@ -412,6 +413,27 @@ def test_a_task_that_has_saved_a_step_goes_on_though_that_made_its_condition_fal
 
     run(task, condition=lambda ctx: not done, retry=Retry(2))
     assert done == ["charge", "receipt"]
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_frozen_exception_comes_out_of_a_step_as_it_is(run, awaited):
+    @dataclass(frozen=True)
+    class Declined(Exception):
+        code: str
+
+    def pay():
+        raise Declined("expired")
+
+    async def pay_async():
+        pay()
+
+    async def task(ctx):
+        try:
+            await ctx.step("pay", pay_async if awaited else pay)
+        except Declined as declined:
+            return declined.code
+
+    assert run(task).result == {"t": "expired"}
 
 
 def test_a_step_inside_itself_is_refused(run):

@@ -6,8 +6,8 @@ import json
 import threading
 import time
 from asyncio import sleep  # by name, since applications' tests often replace it
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ import structlog
 from outpost.model.errors import InvalidInput
 from outpost.model.values import encode_result
 from outpost.workflows.attempts import asyncio_tasks, pools
-from outpost.workflows.attempts.attempt import context_origin, latest_origin, real_time
+from outpost.workflows.attempts.attempt import Attempt, context_origin, latest_origin, real_time
 from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit, this_process
 from outpost.workflows.checkpoint import Checkpoint
 from outpost.workflows.delivery import Interrupted
@@ -54,6 +54,21 @@ class _Flight:
     parent: str
     thread: int
     task: _StepTask | None = None
+
+
+class _Inside:
+    """The span of a step's function. `contextmanager` would fail on an exception that is frozen."""
+
+    def __init__(self, attempt: Attempt, key: str) -> None:
+        self._origin = (attempt, key)
+
+    def __enter__(self) -> None:
+        self._pid, self._before = this_process.pid, context_origin.set(self._origin)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        exit_if_forked(self._pid, error)
+        context_origin.reset(self._before)
+        return error is not None and is_clean_exit(error)
 
 
 class Steps:
@@ -181,7 +196,7 @@ class Steps:
         task = None
         try:
             value: Any = None
-            with self._inside(key):
+            with _Inside(self._attempt, key):
                 value = function()
             if not inspect.isawaitable(value):
                 return self._keep(key, _PLAIN, value)
@@ -253,7 +268,7 @@ class Steps:
         async def run() -> tuple[Any, BaseException | None]:
             try:
                 value = None
-                with self._inside(key):
+                with _Inside(self._attempt, key):
                     made = function()
                     value = await made if inspect.isawaitable(made) else made
                 # Not on the loop: in a Redis outage, the steps beside this one would time out.
@@ -267,19 +282,6 @@ class Steps:
         task = self._flights[key].task = asyncio.Task(run())
         task.add_done_callback(lambda _: self._flights.pop(key))
         return task
-
-    @contextmanager
-    def _inside(self, key: str) -> Iterator[None]:
-        pid, before = this_process.pid, context_origin.set((self._attempt, key))
-        try:
-            yield
-        except BaseException as error:
-            exit_if_forked(pid, error)
-            if not is_clean_exit(error):
-                raise
-        finally:
-            context_origin.reset(before)
-        exit_if_forked(pid, None)
 
     def _keep(self, key: str, kind: str, value: object) -> Any:
         try:
