@@ -7,7 +7,7 @@ from outpost import Retry
 from tests.support.waiting import ended, eventually
 
 JOBS = """
-import asyncio, os, threading, django, outpost
+import asyncio, multiprocessing, os, threading, django, outpost
 from django.conf import settings
 
 url = __import__("urllib.parse").parse.urlsplit(os.environ["URL"])
@@ -80,6 +80,17 @@ async def audit():
 async def leave_audit(ctx):
     await ContentType.objects.acount()
     audit.task = asyncio.create_task(audit())
+
+forking = outpost.Workflow("forking", concurrency=2)
+forking.task(key="audit")(lambda ctx: write_audit())
+
+@forking.task
+def report(ctx):
+    wait_for("fork")
+    django.db.connections.close_all()
+    (process := multiprocessing.Process(target=plain, args=[ctx])).start()
+    process.join()
+    open("gate", "w").close()
 """
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
@@ -137,6 +148,14 @@ def test_what_an_earlier_job_left_running_keeps_its_transaction(queue, project, 
     project.await_mark("ended")
     written = "SELECT count(*) FROM django_content_type WHERE app_label = 'audit'"
     assert database.execute(written).fetchone() == (2,)
+
+
+def test_a_forked_process_leaves_the_connections_of_its_parents_threads_open(queue, project, start):
+    start(0)
+    queue.publish(id="j", handler="forking")
+    project.await_mark("writing")
+    project.write("fork")
+    assert ended(queue, "j").error is None
 
 
 def test_django_that_is_imported_but_never_configured_does_no_harm(queue, project):

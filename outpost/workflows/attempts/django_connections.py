@@ -5,6 +5,7 @@ async ORM, `asyncio.to_thread` and concurrent tasks all use other threads. Nothi
 Django unless the application has, and nothing here raises.
 """
 
+import os
 import sys
 import threading
 import weakref
@@ -17,6 +18,8 @@ from typing import Any
 from outpost.workflows.attempts.pools import kept_idle
 
 _owners: weakref.WeakKeyDictionary[Any, weakref.ref[threading.Thread]] = weakref.WeakKeyDictionary()
+# In a forked process the other threads seem to have ended, but the parent uses their connections.
+os.register_at_fork(after_in_child=_owners.clear)
 
 
 def close_old(*, own: bool) -> None:
