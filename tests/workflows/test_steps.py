@@ -16,6 +16,7 @@ import anyio
 import httpx
 import pytest
 from anyio.from_thread import start_blocking_portal
+from asgiref.sync import async_to_sync
 from freezegun import freeze_time
 
 from outpost import Retry, Workflow
@@ -452,6 +453,47 @@ def test_a_task_that_returns_early_is_finished_only_after_its_steps(run):
         await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
 
     assert (run(task).status, paid) == ("success", [0, 1, 2])
+
+
+@pytest.mark.parametrize("ending", ["raises", "returns"])
+@pytest.mark.parametrize(
+    "run_loop",
+    [lambda main: asyncio.run(main()), lambda main: async_to_sync(main)()],
+    ids=["asyncio.run", "async_to_sync"],
+)
+def test_a_tasks_own_loop_is_not_shut_down_under_its_steps(run, run_loop, ending):
+    paid = []
+
+    async def pay(name):
+        paid.append(name)
+        await asyncio.sleep(0.3)
+
+    def task(ctx):
+        async def main():
+            steps = [asyncio.create_task(ctx.step(name, partial(pay, name))) for name in "abc"]
+            _, pending = await asyncio.wait(steps, timeout=0.05)
+            assert ending == "returns" or not pending
+            return len(pending)
+
+        assert run_loop(main) == 0
+
+    assert (run(task, retry=Retry(2)).status, paid) == ("success", [*"abc"])
+
+
+def test_a_loop_that_is_run_again_and_again_may_feed_a_step(run):
+    def task(ctx):
+        async def start():
+            return asyncio.create_task(ctx.step("upload", rows.get))
+
+        rows = asyncio.Queue()
+        with asyncio.Runner() as runner:
+            step = runner.run(start())
+            runner.run(asyncio.sleep(0.01))
+            runner.run(rows.put("row"))
+            return runner.run(asyncio.wait_for(step, 60))
+
+    entry = run(task)
+    assert entry.result == {"t": "row"} and entry.duration < 20
 
 
 def test_a_clean_exit_ends_only_the_step_that_wraps_the_script(run):

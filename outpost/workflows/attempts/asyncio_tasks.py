@@ -260,17 +260,20 @@ async def _guarded(origin: Origin, code: Coroutine[Any, Any, Any], shared: bool)
     except BaseException as error:
         exit_if_forked(pid, error)
         # Of asyncio's tools, only `gather` ends as soon as one of its tasks is cancelled.
-        ends_parent = not isinstance(error, asyncio.CancelledError) or _is_gathered()
+        ends_parent = not isinstance(error, asyncio.CancelledError) or _has_waiter("gather.")
         if attempt.steps and ends_parent and _reaches_parent(origin):
             await attempt.steps.finish_those_beside(step, partial(_reaches_parent, origin))
         raise
     exit_if_forked(pid, None)
+    # `asyncio.run` and `async_to_sync` go on to cancel every task that is left on their loop.
+    if attempt.steps and not shared and _has_waiter("_run_until_complete_cb"):
+        await attempt.steps.finish_those_on_this_loop(step)
     return value
 
 
-def _is_gathered() -> bool:
+def _has_waiter(name: str) -> bool:
     waiters = _waiters(task) if (task := _current_task()) else ()
-    return any(getattr(each, "__qualname__", "").startswith("gather.") for each in waiters)
+    return any(getattr(each, "__qualname__", "").startswith(name) for each in waiters)
 
 
 def _reaches_parent(origin: Origin) -> bool:

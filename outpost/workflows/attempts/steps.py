@@ -129,6 +129,21 @@ class Steps:
                     break
                 await self._nap()
 
+    async def finish_those_on_this_loop(self, parent: str) -> None:
+        """One that waits for a queue or an event may be fed only when the loop is run again."""
+        loop = asyncio.get_running_loop()
+
+        def any_at_work() -> bool:
+            return any(
+                each.task
+                and each.task.get_loop() is loop
+                and not asyncio_tasks.waits_for_another_task(self._attempt, each.task)
+                for each in [*self._flights.values()]
+            )
+
+        if any_at_work():
+            await self.finish_those_beside(parent, any_at_work)
+
     async def _nap(self) -> None:
         """Longer when many tasks look. Where a test has frozen the clock, no timer would fire."""
         seconds = min(_LOOK_EVERY * (1 + len(self._held_back) // 20), 0.2)
