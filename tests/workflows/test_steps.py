@@ -437,6 +437,17 @@ def test_a_frozen_exception_comes_out_of_a_step_as_it_is(run, awaited):
     assert run(task).result == {"t": "expired"}
 
 
+def test_an_async_step_fails_also_with_an_exception_that_is_falsy(run):
+    class Rejected(Exception):
+        def __len__(self):
+            return len(self.args)
+
+    async def pay():
+        raise Rejected
+
+    assert run(lambda ctx: ctx.step("pay", pay)).status == "failed"
+
+
 def test_a_step_inside_itself_is_refused(run):
     assert "inside itself" in run(lambda ctx: ctx.step("a", lambda: ctx.step("a", int))).error
 

@@ -243,7 +243,7 @@ class Steps:
                     await self._nap()
             await self._outlast(task)
             value, error = task.result()
-            if error:
+            if error is not None:
                 raise error
             return value
         except (Exception, Interrupted):
