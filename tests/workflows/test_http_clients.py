@@ -5,10 +5,12 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import asynccontextmanager, closing
+from functools import partial
 
 import aiohttp
 import httpx
 import pytest
+from asgiref.sync import sync_to_async
 
 from outpost import Retry, Workflow
 from tests.support.engine import work
@@ -151,4 +153,27 @@ def test_a_client_that_the_steps_cannot_be_using_closes_at_once(queue, store, cl
 
     began = time.monotonic()
     assert run(queue, store, charge).status == "success"
+    assert time.monotonic() - began < store.settings.grace / 2
+
+
+@pytest.mark.parametrize("in_step", [False, True])
+def test_a_failure_in_a_pools_thread_does_not_wait_for_a_step_that_needs_that_thread(
+    queue, store, in_step
+):
+    def look_up():
+        with httpx.Client(trust_env=False):
+            time.sleep(0.1)
+            raise LookupError
+
+    async def pay():
+        await asyncio.sleep(0.05)
+        return await sync_to_async(str)("paid")  # as Django's async queries do
+
+    async def charge(ctx):
+        failing = partial(ctx.step, "look up", look_up) if in_step else look_up
+        beside = sync_to_async(failing)()
+        return (await asyncio.gather(ctx.step("pay", pay), beside, return_exceptions=True))[0]
+
+    began = time.monotonic()
+    assert run(queue, store, charge).result == {"t": "paid"}
     assert time.monotonic() - began < store.settings.grace / 2

@@ -25,6 +25,8 @@ _submit_unowned: _Submit = ThreadPoolExecutor.submit
 _process_executors: WeakSet[Any] = WeakSet()
 # A pool's thread holds its lock while it runs a work item, whoever asked for that.
 _work_locks: WeakKeyDictionary[threading.Thread, Any] = WeakKeyDictionary()
+# For work that a step has given to a pool of threads, that pool's threads.
+_pool_threads: WeakKeyDictionary[Future[Any], Any] = WeakKeyDictionary()
 
 
 def install() -> None:
@@ -51,6 +53,16 @@ def still_running(attempt: Attempt) -> bool:
         return pool is not None and bool(pool._cache) and pool._state != "TERMINATE"
 
     return bool(attempt.pool_work) or any(is_busy(each()) for each in attempt.pools)
+
+
+def holds_up_a_step(attempt: Attempt, but: str) -> bool:
+    """Whether work for a step, other than `but`, waits in line for this thread's pool."""
+    thread = threading.current_thread()
+    return any(
+        thread in _pool_threads.get(future, ()) and not (future.running() or future.done())
+        for future, step in [*attempt.pool_work.items()]
+        if step != but
+    )
 
 
 @contextmanager
@@ -97,6 +109,8 @@ def _owning_future(submit: _Submit) -> _Submit:
         if origin:
             origin[0].pool_work[future] = origin[1]
             future.add_done_callback(origin[0].pool_work.pop)
+            if origin[1] and isinstance(executor, ThreadPoolExecutor):
+                _pool_threads[future] = executor._threads
         return future
 
     return wrapper

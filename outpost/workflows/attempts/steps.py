@@ -119,8 +119,11 @@ class Steps:
         return _ready(value) if text[0] == _AWAITED else value
 
     def wait_for_those_beside(self, parent: str) -> None:
-        for _ in self._holding_back(parent):
-            time.sleep(_LOOK_EVERY)
+        with closing(self._holding_back(parent)) as waits:
+            for _ in waits:
+                if pools.holds_up_a_step(self._attempt, parent):
+                    break
+                time.sleep(_LOOK_EVERY)
 
     async def finish_those_beside(self, parent: str, needed: Callable[[], bool]) -> None:
         with suppress(asyncio.CancelledError), closing(self._holding_back(parent)) as waits:
