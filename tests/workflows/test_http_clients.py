@@ -177,3 +177,30 @@ def test_a_failure_in_a_pools_thread_does_not_wait_for_a_step_that_needs_that_th
     began = time.monotonic()
     assert run(queue, store, charge).result == {"t": "paid"}
     assert time.monotonic() - began < store.settings.grace / 2
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp"])
+def test_a_handled_failure_after_a_request_makes_no_other_step_time_out(queue, store, client):
+    seconds, paid = {"slow": 3.4, "declined": 0.1, "quick": 0.2, "next": 1.8}, []
+
+    async def pay(invoice):
+        await asyncio.sleep(seconds[invoice])
+        if invoice == "declined":
+            raise ValueError
+        paid.append(invoice)
+
+    async def charge(ctx):
+        limit = asyncio.Semaphore(3)
+
+        async def look_up_and_pay(invoice):
+            async with limit:
+                await http.post(f"{provider.url}/look-up")
+                async with asyncio.timeout(3):
+                    await ctx.step(invoice, partial(pay, invoice))
+
+        async with CLIENTS[client]() as http:
+            await asyncio.gather(*map(look_up_and_pay, seconds), return_exceptions=True)
+
+    with running_provider(latency=0.01) as provider:
+        assert run(queue, store, charge).status == "success"
+    assert sorted(paid) == ["next", "quick", "slow"]

@@ -24,7 +24,7 @@ class TaskRecord:
     parent: Task | None
     by_library: bool = False  # a library started it, to run code of its own
     private: bool = True  # it is surely no part of something that later jobs share
-    has_children: bool = False
+    children: int = 0  # the tasks that it has started, less a library's that have ended
     cancelled: bool = False  # by outpost
     cancelled_by_failure: bool = False  # by code that was handling an exception, as a TaskGroup
     older_error: BaseException | None = None  # one that was being handled when it was started
@@ -90,7 +90,7 @@ def may_affect_others(attempt: Attempt) -> bool:
     It could if the task has started others. A library's task may hand it to any code at all.
     """
     record = attempt.tasks.get(_current_task())  # type: ignore[arg-type]
-    return bool(record and record.has_children) or in_background_task(attempt)
+    return bool(record and record.children) or in_background_task(attempt)
 
 
 def is_cancelled_by_failure(attempt: Attempt) -> bool:
@@ -216,10 +216,16 @@ def _create_task(
     record = task.record = _describe(origin[0], code)  # type: ignore[attr-defined]
     adopt(origin[0], task, record)
     if record.parent and (parent := origin[0].tasks.get(record.parent)):
-        parent.has_children = True
+        parent.children += 1
+        if record.by_library:  # as for one HTTP request
+            task.add_done_callback(partial(_forget_child, parent))
     # Or a task that is cancelled before it begins would be reported as never awaited.
     task.add_done_callback(lambda _: code.close())
     return task
+
+
+def _forget_child(parent: TaskRecord, child: Task) -> None:
+    parent.children -= 1
 
 
 def _describe(attempt: Attempt, code: Coroutine[Any, Any, Any]) -> TaskRecord:
