@@ -5,6 +5,7 @@ would drain an endless generator, merge keys that read alike, and follow shared 
 """
 
 import dataclasses
+import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -104,6 +105,8 @@ def _single(value: object) -> object:
 
 def _by_schema(value: object) -> object:
     """pydantic writes some types, such as UUID, only when it is told which to expect."""
+    if isinstance(value, os.PathLike):  # pydantic would take its `str`, which may be no path
+        return os.fsdecode(value)
     kind: Any = type(value)
     adapter = _adapter(kind)
     return adapter.dump_python(value, mode="json", warnings=False) if adapter else as_builtin(value)

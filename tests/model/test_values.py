@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from ipaddress import ip_address
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
@@ -112,6 +113,7 @@ def family():
         ({Colour.RED: Size.A4}, {"red": [210, "297.0"]}),
         ({date(2026, 1, 2): 1, (1, "a"): 2, None: 3}, {"2026-01-02": 1, "1,a": 2, "null": 3}),
         (["é".encode(), Path("/a"), ip_address("192.0.2.1")], ["é", "/a", "192.0.2.1"]),
+        (type("Upload", (PathLike,), {"__fspath__": lambda _: "/a"})(), "/a"),
         (OrderedDict(a=namedtuple("Pair", "x y")(1, frozenset())), {"a": [1, []]}),
     ],
 )
