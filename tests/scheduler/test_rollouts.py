@@ -284,6 +284,20 @@ def test_and_also_if_both_replicas_send_a_heartbeat_before_either_declares(store
     assert outcomes(store, "s") == [("02:00:00", "skipped")]
 
 
+def test_and_also_if_the_winner_has_declared_before_it_noticed_the_loss(store, redis):
+    old = Replica(store, [daily(2)], "01:00")
+    new = Replica(store, [daily(2, enabled=False)], "01:10")
+    advance([old, new], "01:20")
+    redis.flushall()
+    new.publisher._catalog.register()
+    heartbeat(store, old.publisher.name, old.publisher._catalog.declared.roster, 0, 1, 0)
+    advance([new, old], "01:30", "01:31")
+    for each in (old, new):
+        each.publisher._catalog.declared._recovering_until = 0
+    advance([old, new], "01:40", "02:00")
+    assert outcomes(store, "s") == [("02:00:00", "skipped")]
+
+
 def test_versions_that_nobody_declares_do_not_pile_up(store, redis):
     oldest = Replica(store, [daily(2, input=0)], "01:00")
     for number in range(1, 40):

@@ -135,8 +135,8 @@ end
 local function declare(name, old, record, i)
   local definition, id, notify = ARGV[i + 1], ARGV[i + 2], ARGV[i + 3]
   local only_line = #id > fixed.data_id_length and '0 ' .. id
-  -- If Redis has lost the schedule, a rival may be about to declare it, and the rank must be there.
-  local rival_may_follow = recovering and not old and #rivals > 0
+  -- If Redis has lost data, a rival may be about to declare it, and the rank must be there.
+  local rival_may_follow = recovering and #rivals > 0
   if (record and record ~= only_line) or ARGV[i + 8] ~= '' or rival_may_follow
     or (old and (old ~= definition or (redis.call('HGET', key.notify, name) or '') ~= notify)) then
     return contest(name, old, record, i)
