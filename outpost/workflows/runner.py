@@ -17,7 +17,7 @@ from outpost.model.extent import exempt_from_depth
 from outpost.model.outcome import Outcome
 from outpost.model.values import encode_result
 from outpost.store.runs import SavedTask
-from outpost.workflows.attempts import django_connections, threads
+from outpost.workflows.attempts import django_connections, pools, threads
 from outpost.workflows.attempts.steps import Unsavable
 from outpost.workflows.calling import SKIPPED, run_attempt
 from outpost.workflows.checkpoint import Checkpoint
@@ -159,8 +159,9 @@ class _Runner:
 
     def _start_thread(self, task: Task) -> None:
         def run() -> None:
-            ended = context.run(self._attempt, task)
-            django_connections.close_own()
+            with pools.work_lock(threading.current_thread()):
+                ended = context.run(self._attempt, task)
+                django_connections.close_own()
             self._inbox.put(ended)
 
         context = contextvars.copy_context()

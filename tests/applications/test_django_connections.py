@@ -91,6 +91,25 @@ def report(ctx):
     (process := multiprocessing.Process(target=plain, args=[ctx])).start()
     process.join()
     open("gate", "w").close()
+
+neighbours = outpost.Workflow("neighbours", concurrency=2)
+
+@neighbours.task
+def recovers(ctx):
+    pinged = []
+    try:
+        connection.cursor().execute("SELECT nothing")
+    except django.db.ProgrammingError:
+        connection.is_usable = lambda: pinged.append(True) or True
+    open("recovered", "w").close()
+    wait_for("retried")
+    return pinged
+
+@neighbours.task(retry=outpost.Retry(2))
+def fails(ctx):
+    wait_for("recovered")
+    assert ctx.attempt == 2
+    open("retried", "w").close()
 """
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
@@ -156,6 +175,12 @@ def test_a_forked_process_leaves_the_connections_of_its_parents_threads_open(que
     project.await_mark("writing")
     project.write("fork")
     assert ended(queue, "j").error is None
+
+
+def test_a_failed_task_does_not_use_the_connection_of_a_task_beside_it(queue, start):
+    start(0)
+    queue.publish(id="j", handler="neighbours")
+    assert ended(queue, "j").result == {"recovers": []}
 
 
 def test_django_that_is_imported_but_never_configured_does_no_harm(queue, project):

@@ -23,7 +23,6 @@ _Submit = Callable[..., Future[Any]]
 
 _submit_unowned: _Submit = ThreadPoolExecutor.submit
 _process_executors: WeakSet[Any] = WeakSet()
-# A pool's thread holds its lock while it runs a work item, whoever asked for that.
 _work_locks: WeakKeyDictionary[threading.Thread, Any] = WeakKeyDictionary()
 # For work that a step has given to a pool of threads, that pool's threads.
 _pool_threads: WeakKeyDictionary[Future[Any], Any] = WeakKeyDictionary()
@@ -65,10 +64,15 @@ def holds_up_a_step(attempt: Attempt, but: str) -> bool:
     )
 
 
+def work_lock(thread: threading.Thread) -> Any:
+    """The thread holds it while it runs a pool's work item, or one of a workflow's tasks."""
+    return _work_locks.setdefault(thread, threading.RLock())
+
+
 @contextmanager
 def kept_idle(thread: threading.Thread) -> Iterator[bool]:
     """Whether it belongs to a pool that attempts use, and is idle. If so, new work has to wait."""
-    lock = _work_lock(thread)
+    lock = work_lock(thread)
     is_idle = thread_origins.get(thread, True) is None and lock.acquire(blocking=False)
     try:
         yield is_idle
@@ -82,10 +86,6 @@ def worker_pids() -> set[int]:
     children = multiprocessing.active_children()
     pids = {each.pid or 0 for each in children if "PoolWorker" in each.name}
     return pids.union(*(each._processes or () for each in [*_process_executors]))
-
-
-def _work_lock(thread: threading.Thread) -> Any:
-    return _work_locks.setdefault(thread, threading.RLock())
 
 
 @cache
@@ -145,7 +145,7 @@ def _run_in_thread_pool(origin: Origin, /, *call: Any, **kwargs: Any) -> Any:
 
 def _run_for(origin: Origin | None, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     thread = threading.current_thread()
-    with _work_lock(thread):
+    with work_lock(thread):
         if origin is None:
             return work(*args, **kwargs)
         thread_origins[thread] = origin
