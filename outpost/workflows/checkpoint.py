@@ -14,8 +14,8 @@ from outpost.store.leases import STALE_AFTER, Standing, new_token
 from outpost.store.outages import persist
 from outpost.store.runs import SavedTask
 from outpost.store.store import Argument, Store
+from outpost.workflows.attempts.timers import persist_with_timers_paused
 from outpost.workflows.delivery import Delivery, LeaseLost, Postponed
-from outpost.workflows.outages import persist_with_timers_paused
 from outpost.workflows.workflow import Workflow
 
 _BUSY_WAIT_MS = 1000

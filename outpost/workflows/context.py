@@ -17,8 +17,8 @@ from outpost.model.instants import from_ms
 from outpost.store.one_off import publish_fenced
 from outpost.triggers import load_zone
 from outpost.workflows.attempts.attempt import Attempt
+from outpost.workflows.attempts.timers import persist_with_timers_paused
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost
-from outpost.workflows.outages import persist_with_timers_paused
 
 if TYPE_CHECKING:
     from outpost.workflows.workflow import Task

@@ -323,6 +323,54 @@ def test_a_timeout_cancels_a_hung_step_that_began_in_an_except_block(run, own_lo
     assert entry.status == "success" and entry.duration < 6
 
 
+async def by_timeout(step):
+    async with asyncio.timeout(1.5):
+        await step
+
+
+async def by_anyio(step):
+    with anyio.fail_after(1.5):
+        await step
+
+
+@pytest.mark.parametrize(
+    "limited",
+    [
+        by_timeout,
+        by_anyio,
+        lambda step: asyncio.wait_for(step, 1.5),
+        lambda step: by_timeout(asyncio.gather(step)),
+    ],
+    ids=["timeout", "anyio", "wait_for", "in a parent task"],
+)
+def test_a_timeout_stands_still_while_its_step_waits_behind_a_failure(run, limited):
+    seconds, begun = {"slow": 2.2, "declined": 0.1, "quick": 0.2, "next": 0.1, "hung": 60}, []
+
+    async def pay(invoice):
+        begun.append(invoice)
+        await asyncio.sleep(seconds[invoice])
+        if invoice == "declined":
+            raise ValueError
+
+    async def task(ctx):
+        places, failures = asyncio.Semaphore(3), []
+
+        async def charge(invoice):
+            async with places:
+                step = ctx.step(invoice, partial(pay, invoice))
+                await (step if invoice == "slow" else limited(step))
+
+        for each in asyncio.as_completed([asyncio.create_task(charge(each)) for each in seconds]):
+            try:
+                await each
+            except (ValueError, TimeoutError) as error:
+                failures.append(type(error).__name__)
+        return failures
+
+    assert run(task).result == {"t": ["ValueError", "TimeoutError"]}
+    assert sorted(begun) == sorted(seconds)
+
+
 def test_a_timeout_around_a_gather_closes_no_client_under_its_steps(run):
     async def task(ctx):
         limit = asyncio.Semaphore(3)

@@ -93,6 +93,10 @@ def may_affect_others(attempt: Attempt) -> bool:
     return bool(record and record.children) or in_background_task(attempt)
 
 
+def current_and_ancestors(attempt: Attempt) -> list[Task]:
+    return [task for task, _ in _lineage(attempt, _current_task())]
+
+
 def is_cancelled_by_failure(attempt: Attempt) -> bool:
     return any(record.cancelled_by_failure for _, record in _lineage(attempt, _current_task()))
 

@@ -17,7 +17,7 @@ import structlog
 
 from outpost.model.errors import InvalidInput
 from outpost.model.values import encode_result
-from outpost.workflows.attempts import asyncio_tasks, pools
+from outpost.workflows.attempts import asyncio_tasks, pools, timers
 from outpost.workflows.attempts.attempt import Attempt, context_origin, latest_origin, real_time
 from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit, this_process
 from outpost.workflows.checkpoint import Checkpoint
@@ -240,7 +240,9 @@ class Steps:
             while not task:
                 if (text := self._saved.step(self._task, key)) is not None:
                     return json.loads(text[1:])
-                if not self._is_paused(parent) and self._begin(key, parent):
+                if self._is_paused(parent):
+                    await self._sit_out_pause(parent)
+                elif self._begin(key, parent):
                     task = self._start(key, function)
                 else:
                     await self._nap()
@@ -257,6 +259,11 @@ class Steps:
         finally:
             if not task and inspect.iscoroutine(made):
                 made.close()
+
+    async def _sit_out_pause(self, parent: str) -> None:
+        with timers.timeouts_paused(asyncio_tasks.current_and_ancestors(self._attempt)):
+            while self._is_paused(parent):
+                await self._nap()
 
     async def _outlast(self, task: _StepTask) -> None:
         """Wait for the step to end, even when cancelled. Then pass the cancellation on."""
