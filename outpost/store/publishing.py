@@ -12,7 +12,7 @@ from outpost.store.offers import Offer
 from outpost.store.store import Store
 
 # Either keeps a call to a few milliseconds of Redis's time.
-BATCH_OFFERS = 250
+BATCH_OFFERS = 225
 BATCH_BYTES = 512 * 1024
 
 
