@@ -81,7 +81,9 @@ def dump_definition(schedule: Schedule, source: Source) -> str:
 def load_definition(name: str, text: bytes | str, notify: bytes | None = None) -> Definition:
     try:
         slots_text, _, rest = (text if isinstance(text, str) else text.decode()).partition("\n")
-        fields = json.loads(rest) | (json.loads(notify) if notify else {})
+        fields = json.loads(rest)
+        if notify:
+            fields |= json.loads(notify)
         when = load_slots(slots_text)
         if isinstance(when, Bounded):
             fields |= {"start": when.start, "end": when.end, "exclude": when.exclude}

@@ -10,7 +10,7 @@ from outpost.model.schedule import Schedule
 from outpost.scheduler.agenda import Agenda
 from outpost.scheduler.clock import Clock
 from outpost.scheduler.declared import Declared
-from outpost.scheduler.plan import Plan
+from outpost.scheduler.plan import Plan, shared
 from outpost.store import definitions
 from outpost.store.definitions import Held
 from outpost.store.store import Store
@@ -61,6 +61,7 @@ class Catalog:
         for name, version, position in declared.register(names or [*declared.schedules], now):
             if position:
                 plan = Plan(declared.schedules[name], version, self._window, position.since)
+                plan.trigger = shared(plan.trigger)  # stored ones are shared as they are read
                 self._place(plan, position.cursor, now)
             else:
                 self._drop(name)

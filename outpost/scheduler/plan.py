@@ -34,7 +34,7 @@ class Plan:
 
     def __init__(self, schedule: Schedule, revision: str, window: float, record: bytes) -> None:
         self.schedule = schedule
-        self.trigger = _shared(schedule.slots)
+        self.trigger = schedule.slots
         self.revision = revision
         self.window = window if schedule.max_late_ms is None else schedule.max_late_ms
         since, _, *former = record.split(b"\n")
@@ -104,7 +104,7 @@ def first_since(window: float, now: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _shared(trigger: Trigger) -> Trigger:
+def shared(trigger: Trigger) -> Trigger:
     """One object for equal triggers, so that a cache finds it without comparing their rules."""
     return trigger
 
