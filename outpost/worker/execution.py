@@ -12,6 +12,7 @@ from structlog.contextvars import bind_contextvars
 from outpost.model import tracebacks
 from outpost.model.errors import (
     IncompatibleCheckpoint,
+    InvalidInput,
     JobTimeout,
     RunFailed,
     UnknownHandler,
@@ -23,6 +24,7 @@ from outpost.store.runs import refuse_if_begun_as_workflow
 from outpost.worker.board import Board
 from outpost.worker.registry import Handler, Registry
 from outpost.worker.results import Ending, returned, traceback_for_rq
+from outpost.workflows.attempts.django_transactions import open_transactions
 from outpost.workflows.calling import run_attempt
 from outpost.workflows.context import Context
 from outpost.workflows.delivery import Delivery, Interrupted, LeaseLost, Postponed
@@ -97,10 +99,17 @@ def _call(found: Handler | Workflow, registry: Registry, delivery: Delivery) -> 
     if not registry.wrappers:
         return _run(found, ctx, delivery)
     raised: BaseException
+    is_workflow = isinstance(found, Workflow)
+    open_before = open_transactions() if is_workflow else []
     with ExitStack() as stack:
         for wrapper in registry.wrappers:
             stack.enter_context(wrapper.enter(ctx))
         try:
+            if is_workflow and open_transactions() != open_before:
+                raise InvalidInput(
+                    "an around_job has opened a transaction around a workflow, and a rollback "
+                    "would undo tasks that are saved as done. Open it inside the tasks instead"
+                )
             return _run(found, ctx, delivery)
         except BaseException as error:
             raised = error

@@ -45,12 +45,12 @@ def run_attempt(function: Function, ctx: Context, condition: Function | None = N
         value = SKIPPED if condition and not _call(condition, ctx) else _call(function, ctx)
         if attempt.steps:
             _finish_steps(attempt.steps)
-        if stop := attempt.subtask_exit or attempt.interruption:
+        if stop := attempt.fatal_error or attempt.interruption:
             raise stop
     except BaseException as error:
         _stop_the_rest(ctx, began, error)
         # With work left undone, any other exception may be a mere consequence of that.
-        cause = attempt.subtask_exit or attempt.interruption
+        cause = attempt.fatal_error or attempt.interruption
         if cause and cause is not error and not isinstance(error, KeyboardInterrupt):
             raise cause from cause.__cause__
         raise

@@ -122,6 +122,10 @@ class Checkpoint:
 
     def save_step(self, task: str, key: str, text: str) -> None:
         self.reserve(text, f'step "{key}"')
+        self.replace_step(task, key, text)
+
+    def replace_step(self, task: str, key: str, text: str) -> None:
+        """With a text of the size that was reserved for it."""
         self._write(self._delivery.store, [runs.step_field(task, key), text], [], progress=True)
         self._steps.setdefault(task, {})[key] = text
 

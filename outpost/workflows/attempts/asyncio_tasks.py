@@ -263,8 +263,8 @@ async def _guarded(origin: Origin, code: Coroutine[Any, Any, Any], shared: bool)
             exit_if_forked(pid, stop)
             if not shared:
                 raise
-            attempt.subtask_exit = RuntimeError(f"an asyncio task of this job raised {stop!r}")
-            raise attempt.subtask_exit from stop
+            attempt.fatal_error = RuntimeError(f"an asyncio task of this job raised {stop!r}")
+            raise attempt.fatal_error from stop
     except GeneratorExit:
         raise
     except BaseException as error:

@@ -34,7 +34,7 @@ class Attempt:
     harmed_shared = False  # a task was cancelled that later jobs may depend on
     # These two are remembered, since `gather(return_exceptions=True)` or a thread can swallow them.
     interruption: Interrupted | None = None
-    subtask_exit: Exception | None = None
+    fatal_error: Exception | None = None
     steps: Steps | None = None
     pools: frozenset[ref[Any]] = frozenset()  # of `multiprocessing`, to which it has given work
 

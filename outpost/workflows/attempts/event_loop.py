@@ -55,7 +55,7 @@ def wait_for(pending: Awaitable[Any], ctx: Context) -> Any:
         cancelled = ctx._is_cancelled() and not attempt.reads_cancelled
         if cancelled:
             attempt.interruption = attempt.interruption or Interrupted()
-        if not told and (cancelled or attempt.subtask_exit):
+        if not told and (cancelled or attempt.fatal_error):
             attempt.must_stop = True
             if not (attempt.steps and attempt.steps.in_flight):
                 told = attempt.over = True

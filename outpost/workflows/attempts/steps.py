@@ -19,6 +19,7 @@ from outpost.model.errors import InvalidInput
 from outpost.model.values import encode_result
 from outpost.workflows.attempts import asyncio_tasks, pools, timers
 from outpost.workflows.attempts.attempt import Attempt, context_origin, latest_origin, real_time
+from outpost.workflows.attempts.django_transactions import OuterWrites, awaits_commit
 from outpost.workflows.attempts.exits import exit_if_forked, is_clean_exit, this_process
 from outpost.workflows.checkpoint import Checkpoint
 from outpost.workflows.delivery import Interrupted
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 # A saved step starts with one of these, so that a replay can be awaited as the first call was.
 _PLAIN, _AWAITED = "=", "~"
+_UNCOMMITTED = "?"  # plain, with writes in a transaction that the code around it has yet to commit
 _LOOK_EVERY = 0.005
 # For an exception to travel up through the tasks that await each other.
 _UNWINDING = 0.02
@@ -115,6 +117,14 @@ class Steps:
             if ours and not on_loop and self._flights:
                 self.wait_for_those_beside(parent)
             raise
+        if text[0] == _UNCOMMITTED and not awaits_commit(self._full_name(key)):
+            # Passing over it would lose its writes, and running it again could repeat a charge.
+            self._attempt.fatal_error = Unsavable(
+                f'step "{key}" wrote in a transaction that began outside it, and was not seen to '
+                "commit. Open the transaction inside the step. To do this run's work again, use "
+                "`outpost retry --fresh`"
+            )
+            raise self._attempt.fatal_error
         value = json.loads(text[1:])
         return _ready(value) if text[0] == _AWAITED else value
 
@@ -214,10 +224,13 @@ class Steps:
         task = None
         try:
             value: Any = None
-            with _Inside(self._attempt, key):
+            with OuterWrites() as writes, _Inside(self._attempt, key):
                 value = function()
             if not inspect.isawaitable(value):
-                return self._keep(key, _PLAIN, value)
+                value = self._keep(key, _UNCOMMITTED if writes.connections else _PLAIN, value)
+                if writes.connections:
+                    writes.on_commit(self._full_name(key), partial(self._mark_committed, key))
+                return value
             if asyncio.isfuture(value):  # it is running already, awaited or not
                 task = self._start(key, lambda: value)
         finally:
@@ -274,7 +287,7 @@ class Steps:
             by_failure = bool(
                 asyncio_tasks.is_cancelled_by_failure(self._attempt)
                 or self._failure_passed
-                or self._attempt.subtask_exit
+                or self._attempt.fatal_error
                 or self._ctx._is_cancelled()
             )
 
@@ -307,6 +320,13 @@ class Steps:
         task = self._flights[key].task = asyncio.Task(run())
         task.add_done_callback(lambda _: self._flights.pop(key))
         return task
+
+    def _full_name(self, key: str) -> tuple[str, str, str]:
+        return self._ctx.run_id, self._task, key
+
+    def _mark_committed(self, key: str) -> None:
+        if not self._saved.closed and (text := self._saved.step(self._task, key)):
+            self._saved.replace_step(self._task, key, _PLAIN + text[1:])
 
     def _keep(self, key: str, kind: str, value: object) -> Any:
         try:
